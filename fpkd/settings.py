@@ -1,0 +1,46 @@
+"""What the settings of both stages share: strict checking, and errors that name the setting."""
+
+import difflib
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from fpkd.errors import FpkdError
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown(cls, values: Any) -> Any:
+        for name in values if isinstance(values, Mapping) else ():
+            if name not in cls.model_fields:
+                close = difflib.get_close_matches(name, cls.model_fields, n=1)
+                hint = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(cls.model_fields)}."
+                raise ValueError(f"unknown setting {name!r}. {hint}")
+        return values
+
+    @classmethod
+    def checked(cls, values: Mapping[str, Any], source: str) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            lines = [f"Bad settings in {source}:"]
+            for problem in error.errors():
+                message = problem["msg"].removeprefix("Value error, ")
+                if problem["type"] not in ("value_error", "missing"):
+                    message += f", not {problem['input']!r}"
+                where = ".".join(map(str, problem["loc"]))
+                lines.append(f"  {where}: {message}" if where else f"  {message}")
+            raise FpkdError("\n".join(lines)) from error
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise FpkdError(f"Can't read {path} as TOML: {error}") from error
