@@ -1,0 +1,1 @@
+"""The cache between the two stages, and the types that both share. Only this package knows HDF5."""

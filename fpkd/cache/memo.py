@@ -1,0 +1,50 @@
+"""Facts about files, such as their content hashes, remembered so that an unchanged file is not read again."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import xxhash
+
+from fpkd.cache.files import write_json
+
+T = TypeVar("T")
+
+
+class FileMemo:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._changed = False
+        try:
+            self._known: dict[str, dict[str, Any]] = json.loads(path.read_bytes())
+        except (FileNotFoundError, ValueError):  # it only saves time, and is written anew
+            self._known = {}
+
+    def recall(self, path: str | Path, fact: str, find: Callable[[str], T]) -> T:
+        status = os.stat(path)
+        # The change time catches a replacement that kept the size and the modification time.
+        stamp = f"{status.st_size} {status.st_ino} {status.st_mtime_ns} {status.st_ctime_ns}"
+        entry = self._known.get(str(path), {})
+        if entry.get("stamp") != stamp:
+            entry = {"stamp": stamp}
+        if fact not in entry:
+            entry = self._known[str(path)] = entry | {fact: find(str(path))}
+            self._changed = True
+        value: T = entry[fact]
+        return value
+
+    def hash_of(self, path: str | Path) -> str:
+        return self.recall(path, "hash", _content_hash)
+
+    def save(self) -> None:
+        if self._changed:
+            write_json(self._path, self._known)
+            self._changed = False
+
+
+def _content_hash(path: str) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()

@@ -1,0 +1,98 @@
+"""The cache as stage 2 and users see it: turns, and an array for each modality."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fpkd.cache.folder import DEFAULT_CACHE, FORMAT_VERSION, Cache
+from fpkd.cache.index import Index
+from fpkd.cache.store import store_name
+from fpkd.cache.turn import Modality, Turn
+from fpkd.errors import FpkdError
+
+
+class Features(NamedTuple):
+    values: NDArray[np.float16]  # text and audio: [turns, layers, width]; video: [turns, frames, regions, width]
+    mask: NDArray[np.bool_]  # [turns, layers or frames]; where it is false, the values mean nothing
+
+    @property
+    def present(self) -> NDArray[np.bool_]:
+        return np.asarray(self.mask.any(axis=1))
+
+
+@dataclass(frozen=True)
+class Extraction:
+    cache: Cache
+    index: Index
+
+    @property
+    def turns(self) -> list[Turn]:
+        return self.index.turns
+
+    @property
+    def classes(self) -> list[str]:
+        return self.index.source.classes
+
+    @property
+    def modalities(self) -> tuple[Modality, ...]:
+        return tuple(self.index.columns)
+
+    def features(self, modality: Modality) -> Features:
+        """Reads one modality of every turn into memory."""
+        if modality not in self.index.columns:
+            raise FpkdError(
+                f"{self.index.dataset} was extracted without {modality}: it has {', '.join(self.modalities)}. "
+                f"If the data has {modality}, add it with `fpkd extract --modalities {modality}`."
+            )
+        column = self.index.columns[modality]
+        return Features(*self.cache.store(column.fingerprint).read(column.keys))
+
+
+def open_cache(
+    cache: str | Path = DEFAULT_CACHE, *, dataset: str | Path | None = None, encoders: str | Path | None = None
+) -> Extraction:
+    """Opens the only extraction that matches `dataset` and `encoders`."""
+    folder = Cache(cache)
+    return Extraction(folder, folder.find(dataset, encoders))
+
+
+def cache_info(cache: str | Path = DEFAULT_CACHE) -> dict[str, Any]:
+    """What a cache holds: its extractions, and the stores of features that they use."""
+    folder = Cache(cache)
+    indexes = [Index.read(folder.index_path(*names)) for names in folder.extractions()]
+    sizes = {
+        store.name: sum(shard.stat().st_size for shard in store.glob("*.h5"))
+        for store in sorted(folder.features.glob("*-*"))
+    }
+    used = {store_name(column.fingerprint) for index in indexes for column in index.columns.values()}
+    return {
+        "cache": str(folder.folder),
+        "format": FORMAT_VERSION,
+        "bytes": sum(sizes.values()),
+        "extractions": [_describe(index) for index in indexes],
+        "stores": [{"name": name, "bytes": size, "in_use": name in used} for name, size in sizes.items()],
+    }
+
+
+def _describe(index: Index) -> dict[str, Any]:
+    return {
+        "dataset": index.dataset,
+        "encoders": index.encoders,
+        "protocol": index.source.protocol,
+        "turns": len(index.turns),
+        "labelled": sum(turn.label is not None for turn in index.turns),
+        "dialogues": len({turn.dialogue for turn in index.turns}),
+        "classes": index.source.classes,
+        "modalities": {
+            modality: {
+                "present": len(index.turns) - sum(column.causes.values()),
+                "missing": column.causes,
+                "store": store_name(column.fingerprint),
+                "fingerprint": column.fingerprint,
+            }
+            for modality, column in index.columns.items()
+        },
+    }
