@@ -1,0 +1,63 @@
+"""A decoder process: takes one file's turns at a time, and sends back each turn's sound or face as it is ready."""
+
+import os
+import pickle
+import sys
+import traceback
+from collections.abc import Iterator
+
+import av
+
+from fpkd.cache.features import Absent, Cause
+from fpkd.errors import FpkdError
+from fpkd.pipeline.decoding import Decoded, Job
+from fpkd.pipeline.media.frames import read_frames
+from fpkd.pipeline.media.sound import read_sounds
+
+
+def decode(job: Job) -> Iterator[Decoded]:
+    """Exactly one result for each of the job's clips."""
+    left = set(job.clips)
+    try:
+        for key, result in _read(job):
+            left.remove(key)
+            yield key, result
+    except (av.FFmpegError, OSError) as error:
+        # FFmpeg's errors are about the content. The system's, such as a network disk's, may pass.
+        is_content = isinstance(error, av.FFmpegError) or not os.path.getsize(job.path)
+        failure = Absent(Cause.CORRUPT if is_content else Cause.UNREADABLE, str(error.strerror))
+        yield from ((key, failure) for key in left)
+
+
+def _read(job: Job) -> Iterator[Decoded]:
+    with open(job.path, "rb") as file:
+        if job.frames is None:
+            yield from read_sounds(file, job.clips)
+            return
+        from fpkd.pipeline.faces.strip import face_strip  # sound needs no OpenCV
+
+        for key, pictures in read_frames(file, job.clips, job.frames):
+            yield key, pictures if isinstance(pictures, Absent) else face_strip(pictures)
+
+
+def serve() -> None:
+    replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # so that a library's printing can't garble the replies
+
+    def send(reply: object) -> None:
+        pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
+        replies.flush()
+
+    while True:  # until the parent kills it, or dies and so closes its input
+        job = pickle.load(sys.stdin.buffer)
+        try:
+            for result in decode(job):
+                send(result)
+        except (FpkdError, ImportError) as error:  # these would hit every file
+            send(FpkdError(str(error)))
+        except Exception as error:
+            send(Absent(Cause.DECODER_FAILED, traceback.format_exception_only(error)[-1].strip()))
+
+
+if __name__ == "__main__":
+    serve()

@@ -1,0 +1,72 @@
+"""Putting a checkpoint's weights on a device, in the precision that is fastest there."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from numpy.typing import NDArray
+
+from fpkd.errors import FpkdError
+from fpkd.pipeline.checkpoints import Checkpoint
+
+# Parts that no feature passes through, so a checkpoint may lack them.
+UNUSED_WEIGHTS = ("pooler.", "masked_spec_embed", "mask_token", "decoder.")
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    precision: str
+
+    @property
+    def dtype(self) -> torch.dtype:
+        dtype: torch.dtype = getattr(torch, self.precision)
+        return dtype
+
+    @property
+    def batch_tokens(self) -> int:
+        """A CPU is fastest while a batch's activations stay in its cache; a GPU needs far more to be kept busy."""
+        return 1024 if self.device.type == "cpu" else 16384
+
+
+def load_model(checkpoint: Checkpoint, runtime: Runtime, model_class: Any = transformers.AutoModel) -> Any:
+    with loading(checkpoint):
+        model, report = model_class.from_pretrained(checkpoint.folder, dtype=runtime.dtype, output_loading_info=True)
+        # The library would fill these with random numbers.
+        if lacking := sorted(k for k in report["missing_keys"] if not any(part in k for part in UNUSED_WEIGHTS)):
+            raise ValueError(f"it lacks {len(lacking)} of its architecture's weights, such as {lacking[0]}")
+        if checkpoint.family == "whisper":
+            model = model.encoder
+        return model.to(runtime.device).eval()
+
+
+@contextmanager
+def loading(checkpoint: Checkpoint) -> Iterator[None]:
+    """Hushes the library's reports of unused task heads, and names the model in whatever goes wrong."""
+    logging: Any = transformers.logging
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    except Exception as error:  # each file format has errors of its own
+        raise checkpoint.error(str(error)) from error
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def chosen_layers(layers: Sequence[int], depth: int, checkpoint: Checkpoint) -> list[int]:
+    """Places in a model's hidden states, where 0 is the input to its first layer and -1 the output of its last."""
+    if bad := [layer for layer in layers if not -depth - 1 <= layer <= depth]:
+        raise FpkdError(f"{checkpoint.name} has layers 0 to {depth}, so `layers` can't include {bad[0]}.")
+    return sorted({layer % (depth + 1) for layer in layers})
+
+
+def to_float16(values: torch.Tensor) -> NDArray[np.float16]:
+    return values.to(torch.float16).cpu().numpy()

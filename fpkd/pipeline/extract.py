@@ -1,0 +1,190 @@
+"""`fpkd extract`: read a corpus, encode what the cache lacks, and publish the index."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fpkd.cache.features import Cause
+from fpkd.cache.folder import DEFAULT_CACHE, Cache
+from fpkd.cache.index import Column, Index, plain_name
+from fpkd.cache.turn import MODALITIES, Modality, parse_modalities
+from fpkd.errors import FpkdError, require_choice
+from fpkd.pipeline.checkpoints import find_checkpoint
+from fpkd.pipeline.corpora import read_corpus
+from fpkd.pipeline.corpora.corpus import Corpus
+from fpkd.pipeline.faces.support import require_face_support
+from fpkd.pipeline.masked import masked_turns, too_many_faults, write_list
+from fpkd.pipeline.plan import PRECISIONS, Plan, carried_over, gather_inputs, make_plan, why_computed
+from fpkd.pipeline.presets import load_encoders
+from fpkd.pipeline.sizes import require_space
+from fpkd.reporter import Reporter
+
+
+@dataclass
+class ExtractResult:
+    """For each modality, `encoded`, `reused` and `missing` add up to `turns`. After a check, `pending` is part too."""
+
+    dataset: str
+    encoders: str
+    cache: Path
+    turns: int
+    encoded: dict[Modality, int] = field(default_factory=dict)
+    reused: dict[Modality, int] = field(default_factory=dict)
+    missing: dict[Modality, int] = field(default_factory=dict)
+    pending: dict[Modality, int] = field(default_factory=dict)
+    causes: dict[Modality, dict[str, int]] = field(default_factory=dict)  # of the missing
+    masked_list: Path | None = None
+    notices: list[str] = field(default_factory=list)
+    seconds: float = 0.0
+
+    def count(self, modality: Modality, column: Column, fresh: int, *, check: bool) -> None:
+        self.causes[modality] = column.causes
+        self.missing[modality] = sum(column.causes.values())
+        self.reused[modality] = self.turns - self.missing[modality] - fresh
+        self.encoded[modality] = 0 if check else fresh
+        if check:
+            self.pending[modality] = fresh
+
+
+class TooManyFaultsError(FpkdError):
+    """So many files are missing or unreadable that the folder is likely wrong. `result` is what was done and kept."""
+
+    def __init__(self, message: str, result: ExtractResult) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+def extract(
+    dataset: str | Path,
+    *,
+    root: str | Path | None = None,
+    cache: str | Path = DEFAULT_CACHE,
+    encoders: str | Path = "default",
+    modalities: str | Iterable[str] | None = None,
+    protocol: str | None = None,
+    name: str | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    meld_clips: str = "matching",
+    allow_missing: bool = False,
+    check: bool = False,
+    quiet: bool = False,
+) -> ExtractResult:
+    """Caches the features of `dataset`: "iemocap", "meld" or a manifest's path. The options are the command's."""
+    began = time.monotonic()
+    require_choice("precision", precision, ("auto", *PRECISIONS))
+    named = None if modalities is None else parse_modalities(modalities)
+    encoders_name, chosen = load_encoders(encoders)
+    reporter, folder = Reporter(quiet=quiet), Cache(cache)
+    memo = folder.memo()
+    dataset_name, corpus = read_corpus(dataset, root=root, protocol=protocol, meld_clips=meld_clips, memo=memo)
+    names = plain_name(name or dataset_name), plain_name(encoders_name)
+    index_path = folder.index_path(*names)
+    previous = Index.read(index_path) if index_path.exists() else None
+    if previous and name is None:
+        _refuse_namesake(previous, corpus)
+    for deviation in corpus.source.deviations:
+        reporter.notice(f"Scores will not be comparable with published ones: {deviation}.")
+
+    plans: dict[Modality, Plan] = {}
+    for modality in _available(corpus, named, reporter):
+        settings = chosen.of(modality)
+        checkpoint = find_checkpoint(modality, settings, memo)
+        inputs = gather_inputs(modality, corpus.turns, settings, memo, reporter)
+        plans[modality] = make_plan(checkpoint, settings, inputs, folder, device, precision)
+    folder.create()
+    memo.save()
+    _look_ahead(plans, corpus, folder, reporter, check=check)
+
+    result = ExtractResult(*names, folder.folder, len(corpus.turns), notices=reporter.notices)
+    columns: dict[Modality, Column] = {}
+    for modality, plan in plans.items():
+        todo = plan.todo
+        if todo and (why := why_computed(plan, corpus.turns, previous)):
+            reporter.notice(f"To encode in {modality}: {why}.")
+        column = _complete(plan, device, reporter, check=check)
+        if any(column.keys) or set(column.causes) - {Cause.NO_STREAM, Cause.NOT_GIVEN}:
+            columns[modality] = column
+            result.count(modality, column, sum(key in todo for key in column.keys), check=check)
+        else:
+            _skip(modality, "none of the files has such a track", named, reporter)
+
+    masked = masked_turns(corpus.turns, {modality: column.entries for modality, column in columns.items()})
+    result.masked_list = write_list(index_path.with_suffix(".check.csv" if check else ".masked.csv"), masked)
+    result.seconds = round(time.monotonic() - began, 2)
+    if not allow_missing and (problem := too_many_faults(masked, result.turns)):
+        advice = "What was encoded is kept. Mend the paths and rerun, or go on without them with --allow-missing."
+        raise TooManyFaultsError(f"{problem}\n{advice}", result)
+    if check:
+        return result
+
+    for modality in MODALITIES:
+        if previous and modality in previous.columns and modality not in plans:
+            settings = chosen.replaced(modality, previous.columns[modality].settings).of(modality)
+            inputs = gather_inputs(modality, corpus.turns, settings, memo, reporter)
+            if kept := carried_over(previous, modality, corpus, inputs, folder):
+                columns[modality] = kept
+                reporter.notice(f"Keeping the {modality} that was extracted before.")
+            else:
+                reporter.notice(f"The {modality} extracted before no longer matches the turns, and is left out.")
+    memo.save()
+    Index(*names, corpus.source, corpus.turns, {m: columns[m] for m in MODALITIES if m in columns}).write(index_path)
+    return result
+
+
+def _refuse_namesake(previous: Index, corpus: Corpus) -> None:
+    """Two manifests can get the same name. A moved or copied one is no namesake."""
+    other, this = Path(previous.source.path), Path(corpus.source.path)
+    if other.is_file() and this.is_file() and other.read_bytes() != this.read_bytes():
+        raise FpkdError(
+            f"The cache already has {previous.dataset}, from {other}.\n"
+            f"Give this manifest another --name, or replace that one with --name {previous.dataset}."
+        )
+
+
+def _available(corpus: Corpus, named: tuple[Modality, ...] | None, reporter: Reporter) -> list[Modality]:
+    available = []
+    for modality in named or MODALITIES:
+        if modality in corpus.lacks:
+            _skip(modality, corpus.lacks[modality], named, reporter)
+        elif any(turn.text if modality == "text" else turn.clip(modality) for turn in corpus.turns):
+            available.append(modality)
+        else:
+            _skip(modality, "no turn has any", named, reporter)
+    if not available:
+        raise FpkdError(f"{corpus.source.path} has no text, audio or video to extract.")
+    return available
+
+
+def _skip(modality: Modality, why: str, named: tuple[Modality, ...] | None, reporter: Reporter) -> None:
+    if named:
+        raise FpkdError(f"--modalities names {modality}, but {why}.")
+    reporter.notice(f"Skipping {modality}: {why}.")
+
+
+def _look_ahead(plans: dict[Modality, Plan], corpus: Corpus, cache: Cache, reporter: Reporter, *, check: bool) -> None:
+    """Finds what would go wrong hours from now."""
+    if "video" in plans and plans["video"].todo:
+        require_face_support()
+    needed, free = require_space(plans.values(), cache.folder)
+    if check:
+        reporter.notice(f"Disk: about {needed / 1e6:,.0f} MB needed, {free / 1e6:,.0f} MB free.")
+    elif needed:
+        masked = masked_turns(corpus.turns, {modality: plan.inputs.entries for modality, plan in plans.items()})
+        if problem := too_many_faults(masked, len(corpus.turns)):
+            reporter.notice(f"{problem} Going on with the rest.")
+
+
+def _complete(plan: Plan, device: str, reporter: Reporter, *, check: bool) -> Column:
+    if not plan.todo:
+        return plan.column({})
+    from fpkd.pipeline.compute import compute, load_encoder  # an unchanged rerun never imports torch
+
+    checkpoint, precision = plan.checkpoint, plan.store.fingerprint["precision"]
+    if check:
+        load_encoder(plan, "cpu")
+        reporter.notice(f"The {checkpoint.modality} encoder {checkpoint.name} is on this machine, and loads.")
+        return plan.column({})
+    reporter.notice(f"Encoding {checkpoint.modality} with {checkpoint.name} in {precision}.")
+    return plan.column(compute(plan, device, reporter))

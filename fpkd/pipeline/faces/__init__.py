@@ -1,0 +1,1 @@
+"""From frames to one person's aligned face (eq. 7)."""
