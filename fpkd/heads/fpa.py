@@ -1,0 +1,25 @@
+"""Facial perception attention (eq. 8)."""
+
+import torch
+from torch import nn
+
+
+class FacialPerceptionAttention(nn.Module):
+    """One softmax over every region of every frame. A token's score is `query[region] . token + bias[region]`."""
+
+    def __init__(self, regions: int, width: int) -> None:
+        super().__init__()
+        # At zero, attention starts out as the plain mean.
+        self.query = nn.Parameter(torch.zeros(regions, width))
+        self.bias = nn.Parameter(torch.zeros(regions))
+
+    def forward(self, tokens: torch.Tensor, mask: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Takes tokens `[turns, frames, regions, width]` and a mask `[turns, frames]`.
+
+        Returns each region's share of the weighted sum, `[turns, regions, width]`, and the weights
+        `[turns, frames, regions]`. A turn's weights add up to 1, or are all 0 if it has no face.
+        """
+        scores = (tokens * self.query).sum(-1) + self.bias
+        scores = scores.masked_fill(~mask[..., None], torch.finfo(scores.dtype).min)
+        weights = scores.flatten(1).softmax(1).view_as(scores) * mask[..., None]
+        return (weights[..., None] * tokens).sum(1), weights

@@ -1,0 +1,125 @@
+"""The heads: adapters, fusion and the classifier (eq. 15 and 16), put together."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+from torch import nn
+
+from fpkd.cache.turn import MODALITIES, Modality
+from fpkd.heads.adapters import Adapter
+from fpkd.heads.batches import Batch
+from fpkd.heads.fusion import DialogueAttention, ModalityAttention, TurnBias, visibility
+from fpkd.heads.settings import FitSettings
+
+Shapes = Mapping[Modality, tuple[int, ...]]  # of one turn's standardised feature, or one frame's
+STUDENTS: tuple[Modality, ...] = ("audio", "video")
+
+
+class StudentOutput(NamedTuple):
+    logits: torch.Tensor
+    feature: torch.Tensor | None  # as wide as the teacher's; None in a run without text
+
+
+class Output(NamedTuple):
+    logits: torch.Tensor  # [turns, classes]
+    students: dict[Modality, StudentOutput]
+    face_weights: torch.Tensor | None  # FPA's, [turns, frames, regions]
+
+
+class Head(nn.Module):
+    """What both heads have: an adapter and a classifier for each student, and a placeholder for each modality."""
+
+    def __init__(
+        self, shapes: Shapes, adapted: tuple[Modality, ...], width: int, classes: int, settings: FitSettings
+    ) -> None:
+        super().__init__()
+        students = [modality for modality in STUDENTS if modality in shapes]
+        self.adapters = nn.ModuleDict(
+            {m: Adapter(shapes[m], settings, is_face=m == "video") for m in adapted if m in shapes}
+        )
+        self.to_teacher = nn.ModuleDict(
+            {m: nn.Linear(settings.width, shapes["text"][0]) for m in students if "text" in shapes}
+        )
+        self.student_classifiers = nn.ModuleDict({m: nn.Linear(settings.width, classes) for m in students})
+        self.placeholders = nn.ParameterDict({m: nn.Parameter(torch.zeros(width)) for m in MODALITIES})
+        self.dropout = nn.Dropout(settings.dropout)
+        self.classifier = nn.Linear(settings.width + len(MODALITIES) * width, classes)
+
+    def forward(self, batch: Batch) -> Output:
+        vectors, students, face_weights = {}, {}, None
+        for modality in MODALITIES:
+            if modality in self.adapters:
+                vector, weights = self.adapters[modality](batch.values[modality], batch.masks[modality])
+                vectors[modality] = vector = self.dropout(vector)
+                face_weights = face_weights if weights is None else weights
+                if modality in STUDENTS:
+                    feature = self.to_teacher[modality](vector) if modality in self.to_teacher else None
+                    students[modality] = StudentOutput(self.student_classifiers[modality](vector), feature)
+        fusion, text, audio, face = self.fuse(batch, vectors, students)
+        return Output(self.classifier(torch.cat([fusion, text, audio, face], dim=1)), students, face_weights)
+
+    def fuse(
+        self, batch: Batch, vectors: dict[Modality, torch.Tensor], students: dict[Modality, StudentOutput]
+    ) -> tuple[torch.Tensor, ...]:
+        """The four parts of eq. 15."""
+        raise NotImplementedError
+
+    def filled(self, vectors: Mapping[Modality, torch.Tensor], present: torch.Tensor) -> list[torch.Tensor]:
+        """Text, audio and face, with the placeholder wherever a turn or the whole run lacks one."""
+        return [
+            torch.where(present[:, place, None], vectors.get(m, self.placeholders[m]), self.placeholders[m])
+            for place, m in enumerate(MODALITIES)
+        ]
+
+
+class PaperHead(Head):
+    """The teacher's vector as it is, the students' at its width, eq. 14 over the dialogue, and one linear layer."""
+
+    def __init__(self, shapes: Shapes, classes: int, settings: FitSettings) -> None:
+        width = shapes["text"][0] if "text" in shapes else settings.width
+        super().__init__(shapes, STUDENTS, width, classes, settings)
+        self.attention = DialogueAttention(width, 2 * width, settings.width, settings.attention_heads)
+
+    def fuse(
+        self, batch: Batch, vectors: dict[Modality, torch.Tensor], students: dict[Modality, StudentOutput]
+    ) -> tuple[torch.Tensor, ...]:
+        vectors = vectors | {m: student.feature for m, student in students.items() if student.feature is not None}
+        if "text" in batch.values:
+            vectors["text"] = self.dropout(batch.values["text"])
+        text, audio, face = self.filled(vectors, _present(batch))
+        return self.attention(text, torch.cat([face, audio], dim=1), visibility(batch)), text, audio, face
+
+
+class FpkdHead(Head):
+    """Adds an adapter for text, attention over a turn's own modalities, turn order, and modality dropout."""
+
+    def __init__(self, shapes: Shapes, classes: int, settings: FitSettings) -> None:
+        width, heads = settings.width, settings.attention_heads
+        super().__init__(shapes, MODALITIES, width, classes, settings)
+        self.modality_dropout = settings.modality_dropout
+        self.own = ModalityAttention(width, heads)
+        self.bias = TurnBias(heads)
+        self.attention = DialogueAttention(width, 2 * width, width, heads)
+
+    def fuse(
+        self, batch: Batch, vectors: dict[Modality, torch.Tensor], students: dict[Modality, StudentOutput]
+    ) -> tuple[torch.Tensor, ...]:
+        present = _present(batch)
+        if self.training:
+            kept = present & (torch.rand(present.shape, device=present.device) >= self.modality_dropout)
+            present = torch.where(kept.any(1, keepdim=True), kept, present)
+        text, audio, face = self.filled(vectors, present)
+        # With text alone this is the paper's Q and V. With more, earlier turns' voices and faces count too.
+        own = self.own(torch.stack([text, audio, face], dim=1), present)
+        context = self.attention(own, torch.cat([face, audio], dim=1), self.bias(batch))
+        return own + self.dropout(context), text, audio, face
+
+
+HEADS = {"fpkd": FpkdHead, "paper": PaperHead}
+
+
+def _present(batch: Batch) -> torch.Tensor:
+    """`[turns, modalities]`"""
+    nowhere = torch.zeros_like(batch.is_target)
+    return torch.stack([batch.present(m) if m in batch.values else nowhere for m in MODALITIES], dim=1)

@@ -1,0 +1,63 @@
+"""Every setting of `fit`, declared once for the command line, TOML files and Python."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from fpkd.cache.turn import Modality, parse_modalities
+from fpkd.errors import FpkdError
+from fpkd.settings import Settings
+
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+def _modalities(names: Any) -> Any:
+    return parse_modalities(names) if isinstance(names, str | list | tuple) else names
+
+
+class FitSettings(Settings):
+    head: Literal["fpkd", "paper"] = "fpkd"
+    modalities: Annotated[tuple[Modality, ...] | None, BeforeValidator(_modalities)] = None  # by default, all cached
+
+    seeds: int = Field(3, ge=1)
+    first_seed: int = Field(0, ge=0, le=2**32)
+    folds: int | None = Field(None, ge=2)
+    group_by: str | None = None
+
+    width: int = Field(256, ge=1)
+    attention_heads: int = Field(4, ge=1)
+    context: int = Field(64, ge=0)  # earlier turns that a turn attends to
+    input_dropout: Share = 0.3
+    dropout: Share = 0.4
+    modality_dropout: Share = 0.1  # the default head only
+
+    alpha: float = Field(1.0, gt=0)  # eq. 9
+    beta: float = Field(0.3, ge=0)
+    label_smoothing: Share = 0.05
+
+    learning_rate: float = Field(5e-4, gt=0)
+    weight_decay: float = Field(0.1, ge=0)
+    warmup: Share = 0.1
+    batch_size: int | None = Field(None, ge=1)  # by default, from the number of training turns
+    epochs: int | None = Field(None, ge=1)  # likewise
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % self.attention_heads:
+            raise ValueError(f"width ({self.width}) must be a multiple of attention_heads ({self.attention_heads})")
+        return self
+
+
+def parse_assignments(assignments: list[str]) -> dict[str, Any]:
+    """From the command line's `NAME=VALUE`. The values stay text, which `FitSettings` converts."""
+    values = {}
+    for assignment in assignments:
+        name, equals, value = assignment.partition("=")
+        if not equals:
+            raise FpkdError(f"--set takes NAME=VALUE, such as beta=0, not {assignment!r}.")
+        values[name.strip().replace("-", "_")] = value.strip()
+    # Checked here, so that a name such as `cache` is not taken for one of `fit`'s own arguments.
+    FitSettings.checked(
+        {name: value for name, value in values.items() if name not in FitSettings.model_fields}, "--set"
+    )
+    return values
