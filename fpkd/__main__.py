@@ -1,0 +1,3 @@
+from fpkd.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Generated corpora, for the demo and the tests: written dialogues, synthesised sound and drawn faces."""
