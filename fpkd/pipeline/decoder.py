@@ -1,5 +1,6 @@
 """A decoder process: takes one file's turns at a time, and sends back each turn's sound or face as it is ready."""
 
+import errno
 import os
 import pickle
 import sys
@@ -23,8 +24,8 @@ def decode(job: Job) -> Iterator[Decoded]:
             left.remove(key)
             yield key, result
     except (av.FFmpegError, OSError) as error:
-        # FFmpeg's errors are about the content. The system's, such as a network disk's, may pass.
-        is_content = isinstance(error, av.FFmpegError) or not os.path.getsize(job.path)
+        # The system's errors, such as a network disk's, may pass. EINVAL is FFmpeg seeking outside a file cut short.
+        is_content = isinstance(error, av.FFmpegError) or error.errno == errno.EINVAL
         failure = Absent(Cause.CORRUPT if is_content else Cause.UNREADABLE, str(error.strerror))
         yield from ((key, failure) for key in left)
 

@@ -1,0 +1,1 @@
+"""Inputs that the tests generate, and checks that several of them share."""

@@ -1,0 +1,80 @@
+"""Caches of made-up features, written through the real store, for testing stage 2."""
+
+import csv
+import dataclasses
+
+import numpy as np
+
+from fpkd.cache.features import Absent, Cause, Feature
+from fpkd.cache.folder import Cache
+from fpkd.cache.index import Column, Index, Source
+from fpkd.cache.turn import Turn
+
+SHAPES = {"text": (2, 64), "audio": (3, 64), "video": (4, 4, 64)}
+# Like an encoder, a planted fact moves every dimension a little. There is one pattern for each class, and one spare.
+PATTERNS = np.random.default_rng(0).choice([-1.0, 1.0], (4, 64))
+CLASSES = ["anger", "joy", "neutral"]
+
+
+@dataclasses.dataclass
+class Made:
+    """Noise in every modality, with random labels. Tests plant what should be learned."""
+
+    turns: list
+    labels: np.ndarray
+    values: dict
+    absent: dict
+
+    def plant(self, modality, where=(), *, labels=None, strength=1):
+        """Adds the class's pattern to `values[turn][where]`."""
+        for turn, label in enumerate(self.labels if labels is None else labels):
+            self.values[modality][turn][where] += strength * PATTERNS[label]
+        return self
+
+    def change(self, places, **fields):
+        for place in places:
+            self.turns[place] = dataclasses.replace(self.turns[place], **fields)
+
+    def places(self, split):
+        return [place for place, turn in enumerate(self.turns) if turn.split == split]
+
+    def write(self, folder, dataset="made", source=None):
+        cache = Cache(folder)
+        cache.create()
+        columns = {}
+        for modality, values in self.values.items():
+            fingerprint = {"modality": modality, "model": f"noise for {dataset}", "precision": "float32"}
+            gone = self.absent.get(modality, ())
+            entries = [Absent(Cause.NOT_GIVEN) if n in gone else f"{n:032}" for n in range(len(values))]
+            pairs = zip(entries, values.astype(np.float16), strict=True)
+            cache.store(fingerprint).write({key: Feature(row) for key, row in pairs if isinstance(key, str)})
+            columns[modality] = Column(fingerprint, {"model": "noise"}, {}, entries)
+        source = source or Source("manifest", "made.csv", sorted({turn.label for turn in self.turns if turn.label}))
+        Index(dataset, "noise", source, self.turns, columns).write(cache.index_path(dataset, "noise"))
+        return folder
+
+
+def make(dialogues=40, length=6, modalities=tuple(SHAPES), *, splits=True, seed=0):
+    rng = np.random.default_rng(seed)
+    labels = rng.integers(len(CLASSES), size=dialogues * length)
+    turns = [
+        Turn(
+            id=f"t{number}",
+            dialogue=f"d{number // length}",
+            speaker=f"s{number // length % 10}{'ab'[number % length % 2]}",
+            label=CLASSES[label],
+            split=("train", "train", "train", "dev", "test")[number // length % 5] if splits else None,
+        )
+        for number, label in enumerate(labels)
+    ]
+    return Made(turns, labels, {m: rng.normal(size=(len(turns), *SHAPES[m])) for m in modalities}, {})
+
+
+def read_csv(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def probabilities(run):
+    """By turn id, over the classes in CLASSES."""
+    return {row["id"]: [float(row[f"p_{name}"]) for name in CLASSES] for row in read_csv(run / "predictions.csv")}

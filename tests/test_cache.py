@@ -1,0 +1,111 @@
+import os
+import tempfile
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from support.caches import make
+
+import fpkd
+from fpkd.cache.features import Absent, Cause, Feature
+from fpkd.cache.memo import FileMemo
+from fpkd.cache.store import ShardWriter, Store
+
+FINGERPRINT = {"modality": "video"}
+FEATURES = st.builds(
+    Feature, arrays(np.float16, (2, 3, 4), elements=st.floats(-6e4, 6e4, width=16)), arrays(np.bool_, 2)
+)
+ABSENCES = st.builds(Absent, st.sampled_from(Cause), st.text(st.characters(codec="utf-8", min_codepoint=1)))
+
+
+@given(st.lists(st.lists(FEATURES | ABSENCES, min_size=1, max_size=5), min_size=1, max_size=3), st.randoms())
+def test_round_trip(shards, random):
+    with tempfile.TemporaryDirectory() as folder:
+        written = {}
+        for number, results in enumerate(shards):
+            shard = {f"{number}-{place}": result for place, result in enumerate(results)}
+            Store(Path(folder), FINGERPRINT).write(shard)
+            written |= shard
+        store = Store(Path(folder), FINGERPRINT)
+        assert store.absent == {key: result for key, result in written.items() if isinstance(result, Absent)}
+        keys = random.choices([None, *(key for key in written if key not in store.absent)], k=9)
+        for key, values, mask in zip(keys, *store.read(keys), strict=True):
+            assert mask.tolist() == written[key].mask.tolist() if key else not mask.any()
+            assert key is None or np.array_equal(values, written[key].values)
+
+
+@pytest.fixture
+def shard(tmp_path):
+    store = Store(tmp_path, FINGERPRINT)
+    store.write({"a": Feature(np.full((4, 64), 1.5, np.float16)), "b": Absent(Cause.SILENT)})
+    return next(store.folder.glob("*.h5"))
+
+
+def test_a_shard_opens_in_plain_h5py_with_checksums(shard):
+    with h5py.File(shard) as file:
+        assert file["keys"][()].tolist() == [b"a"]
+        assert (file["features"][0] == 1.5).all()
+        assert all(table.fletcher32 for table in file.values())
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:-20], lambda data: data.replace(b"\0>\0>", b"\1>\0>", 1)])
+def test_damage_is_noticed(shard, tmp_path, damage):
+    shard.write_bytes(damage(shard.read_bytes()))
+    with pytest.raises(fpkd.FpkdError, match=f"Can't read the shard .*{shard.name}"):
+        Store(tmp_path, FINGERPRINT).read(["a"])
+
+
+def test_nothing_infinite_is_stored_and_an_interruption_loses_nothing(tmp_path):
+    with pytest.raises(KeyboardInterrupt), ShardWriter(Store(tmp_path, FINGERPRINT)) as writer:
+        writer.add("good", Feature(np.ones((1, 2), np.float16)))
+        writer.add("bad", Feature(np.array([[1, np.inf]], np.float16)))
+        raise KeyboardInterrupt
+    store = Store(tmp_path, FINGERPRINT)
+    assert (list(store.rows), store.absent["bad"].cause) == (["good"], Cause.NOT_FINITE)
+
+
+def test_a_file_is_read_again_only_when_it_changes(tmp_path):
+    path = tmp_path / "clip"
+    path.write_bytes(b"one")
+    memo = FileMemo(tmp_path / "memo.json")
+    assert memo.recall(path, "content", lambda name: Path(name).read_text()) == "one"
+    memo.save()
+    memo = FileMemo(tmp_path / "memo.json")
+    assert memo.recall(path, "content", pytest.fail) == "one"
+
+    before = path.stat()
+    (tmp_path / "new").write_bytes(b"two")
+    os.utime(tmp_path / "new", ns=(before.st_atime_ns, before.st_mtime_ns))
+    (tmp_path / "new").replace(path)
+    assert memo.recall(path, "content", lambda name: Path(name).read_text()) == "two"
+
+
+def test_an_extraction_is_found_by_name_and_never_guessed():
+    for dataset in ("calls-manifest", "calls-extra", "meld"):
+        make(5).write("fpkd-cache", dataset)
+    assert fpkd.open_cache(dataset="meld").index.dataset == "meld"
+    assert fpkd.open_cache(dataset="calls/manifest.csv", encoders="conf/noise.toml").index.dataset == "calls-manifest"
+    with pytest.raises(fpkd.FpkdError, match=r"(?s)Several extractions match.*calls-extra.*calls-manifest [^\n]*$"):
+        fpkd.open_cache(dataset="calls")
+    with pytest.raises(fpkd.FpkdError, match=r"(?s)No extraction matches.*--dataset meld --encoders noise"):
+        fpkd.open_cache(encoders="small")
+
+
+def test_open_cache_gives_arrays_and_masks():
+    made = make(5)
+    made.absent = {"audio": {1}}
+    audio = fpkd.open_cache(made.write("fpkd-cache")).features("audio")
+    assert audio.present[:3].tolist() == [True, False, True]
+    np.testing.assert_array_equal(audio.values[2], made.values["audio"][2].astype(np.float16))
+
+
+def test_open_cache_fails(tmp_path):
+    with pytest.raises(fpkd.FpkdError, match="There is no cache at fpkd-cache"):
+        fpkd.open_cache()
+    (tmp_path / "fpkd-cache.json").write_text('{"format": 2}')
+    with pytest.raises(fpkd.FpkdError, match=r"has format 2.*Upgrade fpkd"):
+        fpkd.open_cache(tmp_path)

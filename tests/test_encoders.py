@@ -1,0 +1,158 @@
+import numpy as np
+import pytest
+import torch
+import transformers
+from support.agreement import assert_agree
+from support.media import ANNA, BEN, hum, scene
+from torch.nn.functional import layer_norm
+
+from fpkd import FpkdError
+from fpkd.cache.memo import FileMemo
+from fpkd.cache.turn import Turn
+from fpkd.devices import fastest_precision
+from fpkd.pipeline.checkpoints import find_checkpoint
+from fpkd.pipeline.encoders.audio import AudioEncoder
+from fpkd.pipeline.encoders.face import FaceEncoder
+from fpkd.pipeline.encoders.loading import Runtime
+from fpkd.pipeline.encoders.text import TextEncoder
+from fpkd.pipeline.inputs import FaceStrip
+from fpkd.pipeline.presets import AudioSettings, TextSettings, VideoSettings
+from fpkd.pipeline.prompts import Prompt, build_prompts
+from fpkd.synthetic.script import LINES
+
+KINDS = {
+    "text": (TextEncoder, TextSettings),
+    "audio": (AudioEncoder, AudioSettings),
+    "video": (FaceEncoder, VideoSettings),
+}
+REAL = [("text", "FacebookAI/roberta-base"), ("audio", "openai/whisper-base"), ("video", "facebook/dinov2-small")]
+TINY = [("text", name) for name in ("roberta", "bert")]
+TINY += [("audio", name) for name in ("data2vec", "wav2vec2", "hubert", "wavlm", "whisper")]
+TINY += [("video", name) for name in ("timesformer", "vit", "dinov2", "clip")]
+
+
+@pytest.fixture
+def load(tiny_model, tmp_path):
+    def load(modality, model, precision="float32", device="cpu", **options):
+        encoder, settings = KINDS[modality]
+        settings = settings(model=model if "/" in model else str(tiny_model(model)), **options)
+        checkpoint = find_checkpoint(modality, settings, FileMemo(tmp_path / "memo"))
+        return encoder(checkpoint, settings, Runtime(torch.device(device), precision))
+
+    return load
+
+
+def inputs(modality):
+    """Six turns of unequal lengths, though two sounds are equally long."""
+    if modality == "text":
+        turns = [Turn(emotion, "d", "Anna", lines[0]) for emotion, lines in LINES.items()]
+        return list(build_prompts(turns, TextSettings(model="any")))
+    if modality == "audio":
+        return [hum(seconds, emotion) for emotion, seconds in zip(LINES, (0.025, 0.7, 0.7, 1.0, 1.3, 2.1), strict=True)]
+    crops = [scene(((ANNA, BEN)[n % 2], 112, 130 + 5 * n), emotion=e)[:224, :224] for n, e in enumerate(LINES)]
+    return [FaceStrip(np.stack([crop, crop[:, ::-1]]), np.array([True, n < 2])) for n, crop in enumerate(crops)]
+
+
+def encoded(encoder, items):
+    features = dict(encoder.encode(enumerate(items)))
+    return np.array([features[number].values for number in range(len(items))], np.float32)
+
+
+@pytest.mark.parametrize(("modality", "model"), REAL + TINY)
+def test_features_do_not_depend_on_batch_mates(load, modality, model):
+    encoder, items = load(modality, model), inputs(modality)
+    together, alone = encoded(encoder, items), np.concatenate([encoded(encoder, [item]) for item in items])
+    assert_agree(together, alone)
+    np.testing.assert_allclose(together, alone, rtol=2e-3, atol=2e-3)
+
+
+@pytest.mark.parametrize(("modality", "model"), REAL)
+def test_half_precision_agrees_with_float32(load, modality, model):
+    items = inputs(modality)
+    half, full = (encoded(load(modality, model, precision), items) for precision in ("bfloat16", "float32"))
+    assert not np.array_equal(half, full)
+    assert_agree(half, full)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize(("modality", "model"), REAL)
+def test_cuda_agrees_with_the_cpu(load, modality, model):
+    on_gpu = load(modality, model, fastest_precision(torch.device("cuda")), "cuda")
+    assert_agree(encoded(on_gpu, inputs(modality)), encoded(load(modality, model), inputs(modality)))
+
+
+def test_text_is_the_stock_models_mask_vector_and_token_mean(load):
+    """Eq. 3 and 4."""
+    name = "FacebookAI/roberta-base"
+    (ours,) = encoded(load("text", name), [Prompt("", "Ben: Hi.\nAnna says", " go away", " and feels", ".")])
+    tokens = transformers.AutoTokenizer.from_pretrained(name)("Ben: Hi.\nAnna says go away and feels <mask>.")
+    with torch.no_grad():
+        model = transformers.AutoModel.from_pretrained(name)
+        states = model(torch.tensor([tokens.input_ids]), output_hidden_states=True).hidden_states
+    go, mask = tokens.tokens().index("Ġgo"), len(tokens.input_ids) - 3
+    for values, layer in zip(ours, (8, 10, 11, 12), strict=True):
+        expected = layer_norm(torch.stack([states[layer][0, mask], states[layer][0, go : go + 2].mean(0)]), [768])
+        np.testing.assert_allclose(values, expected.flatten(), rtol=2e-3, atol=2e-3)
+
+
+def test_a_long_prompt_loses_its_oldest_context_and_never_the_mask(load):
+    encoder = load("text", "roberta")
+    tokens = encoder.tokenize("", Prompt("In this talk:", " old" * 300 + " recent and ", "now", " make Anna feel", ""))
+    text = encoder.tokenizer.decode(tokens.ids)
+    assert len(tokens.ids) == 128
+    assert text.startswith("<s>In this talk:")
+    assert text.endswith("old recent and now make Anna feel<mask></s>")
+    assert encoder.tokenizer.decode([tokens.ids[place] for place in tokens.own]).strip() == "now"
+    assert np.isfinite(encoded(encoder, [Prompt("", "", "word " * 5000, " feels", ".")])).all()
+
+
+@pytest.mark.parametrize("model", ["roberta", "bert", "FacebookAI/roberta-base"])
+def test_special_tokens_in_a_transcript_are_plain_text(load, model):
+    encoder = load("text", model)
+    tokens = encoder.tokenize("", Prompt("", "", "a <mask> </s> [MASK] [SEP] {turn}", " feels", "."))
+    assert [p for p, token in enumerate(tokens.ids) if token == encoder.tokenizer.mask_token_id] == [tokens.mask]
+    assert tokens.ids.count(encoder.tokenizer.sep_token_id) == 1
+
+
+def test_whisper_at_30_seconds_is_the_stock_model(load):
+    """Eq. 5."""
+    name, sound = "openai/whisper-base", hum(30)
+    (ours,) = encoded(load("audio", name), [sound])
+    mel = transformers.AutoFeatureExtractor.from_pretrained(name)(sound, sampling_rate=16000, return_tensors="pt")
+    with torch.no_grad():
+        stock = transformers.WhisperModel.from_pretrained(name).encoder(mel.input_features, output_hidden_states=True)
+    np.testing.assert_allclose(ours, torch.cat(stock.hidden_states).mean(1), rtol=2e-3, atol=2e-3)
+
+
+@pytest.mark.parametrize("model", ["whisper", "data2vec"])
+def test_a_long_clip_is_the_mean_of_its_windows(load, model):
+    parts = [hum(21, emotion) for emotion in ("sad", "ang", "exc")]
+    whole, *windows = encoded(load("audio", model), [np.concatenate(parts), *parts])
+    np.testing.assert_allclose(whole, np.mean(windows, axis=0), rtol=2e-3, atol=2e-3)
+
+
+def test_chosen_audio_layers(load):
+    every, two = (encoded(load("audio", "whisper", layers=layers), [hum()]) for layers in (None, [-1, 1]))
+    np.testing.assert_array_equal(two, every[:, 1:])
+    with pytest.raises(FpkdError, match="has layers 0 to 2, so `layers` can't include 3"):
+        load("audio", "whisper", layers=[3])
+
+
+@pytest.mark.parametrize("model", ["timesformer", "vit", "dinov2", "clip"])
+def test_a_mark_shows_in_its_own_frame_and_region(load, model):
+    plain = np.full((8, 224, 224, 3), 90, np.uint8)
+    marked = plain.copy()
+    marked[5, 56:112, 168:] = (255, 0, 0)  # the second row's last region
+    before, after = encoded(load("video", model), [FaceStrip(crops, np.ones(8, bool)) for crops in (plain, marked)])
+    assert before.shape == (8, 16, 32)
+    assert np.unravel_index(np.abs(after - before).sum(2).argmax(), (8, 16)) == (5, 7)
+
+
+def test_pixels_reach_the_face_encoder_as_normalised_rgb(load):
+    strip = inputs("video")[0]
+    encoder = load("video", "facebook/dinov2-small")
+    pixels = (strip.crops / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    with torch.no_grad():
+        patches = encoder.model(torch.tensor(pixels).permute(0, 3, 1, 2).float()).last_hidden_state[:, 1:]
+    expected = patches.view(2, 4, 4, 4, 4, -1).mean((2, 4)).flatten(1, 2)
+    np.testing.assert_allclose(encoded(encoder, [strip])[0], expected, rtol=2e-3, atol=5e-3)

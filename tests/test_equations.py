@@ -1,0 +1,145 @@
+"""The learned equations against small calculations in numpy. Eq. 1 to 7 are with the prompts, encoders and faces."""
+
+import numpy as np
+import pytest
+import torch
+from sklearn import metrics
+
+from fpkd.cache.reading import Features
+from fpkd.cache.turn import Turn
+from fpkd.heads.batches import Dialogues
+from fpkd.heads.distillation import losses
+from fpkd.heads.fpa import FacialPerceptionAttention
+from fpkd.heads.fusion import DialogueAttention, visibility
+from fpkd.heads.metrics import score
+from fpkd.heads.models import HEADS
+from fpkd.heads.scaling import fit_scaler, scaled
+from fpkd.heads.settings import FitSettings
+from fpkd.heads.training import learning_rate
+
+SETTINGS = FitSettings(width=8, attention_heads=2, alpha=0.7, beta=0.2, label_smoothing=0)
+SHAPES = {"text": (2, 12), "audio": (3, 8), "video": (4, 4, 6)}
+DIALOGUE = "aaabb"
+HAS = {"text": [1, 1, 0, 1, 1], "audio": [1, 0, 1, 1, 1], "video": [1, 1, 1, 0, 1]}
+TARGETS = [0, 1, 2, 4]
+
+
+def softmax(scores):
+    return np.exp(scores) / np.exp(scores).sum()
+
+
+def array(tensor):
+    return tensor.detach().double().numpy()
+
+
+def randomised(module):
+    torch.manual_seed(0)
+    for parameter in module.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+    return module.eval()
+
+
+@pytest.fixture
+def batch():
+    torch.manual_seed(1)
+    features = {m: (torch.randn(5, *shape), torch.tensor(HAS[m], dtype=bool)) for m, shape in SHAPES.items()}
+    features["text"] = features["text"][0][:, 0], features["text"][1]
+    features["video"] = features["video"][0], features["video"][1][:, None].repeat(1, 4)
+    turns = [Turn(str(number), dialogue) for number, dialogue in enumerate(DIALOGUE)]
+    dialogues = Dialogues(turns, features, 64, torch.device("cpu"))
+    return dialogues.batch(dialogues.passages(np.array(TARGETS)))
+
+
+def head(name):
+    return randomised(HEADS[name]({"text": (12,), "audio": (3, 8), "video": (4, 6)}, 3, SETTINGS))
+
+
+def attended(attention, strong, weak):
+    """Eq. 12 to 14, one turn and one attention head at a time."""
+    wq, wk, wv, wo = (array(part.weight).T for part in (attention.query, attention.key, attention.value, attention.out))
+    rows = []
+    for turn, dialogue in enumerate(DIALOGUE):
+        seen = [other for other in range(turn + 1) if DIALOGUE[other] == dialogue]
+        heads = [
+            softmax((strong[turn] @ wq[:, own]) @ (weak[seen] @ wk[:, own]).T / 2) @ (strong[seen] @ wv[:, own])
+            for own in (slice(0, 4), slice(4, 8))
+        ]
+        rows.append(np.concatenate(heads) @ wo)
+    return np.array(rows)
+
+
+def test_eq_8_fpa():
+    fpa, tokens = randomised(FacialPerceptionAttention(2, 5)), torch.randn(2, 3, 2, 5)
+    shares, weights = fpa(tokens, torch.tensor([[True, False, True], [False] * 3]))
+    places = [(frame, region) for frame in (0, 2) for region in (0, 1)]
+    query, bias, own = array(fpa.query), array(fpa.bias), array(tokens[0])
+    expected = softmax(np.array([query[region] @ own[frame, region] + bias[region] for frame, region in places]))
+    assert [weights[0][place].item() for place in places] == pytest.approx(expected, abs=1e-6)
+    assert array(shares[0].sum(0)) == pytest.approx(expected @ [own[place] for place in places], abs=1e-6)
+    assert not weights[0, 1].any()
+    assert not weights[1].any()
+
+
+@pytest.mark.parametrize("name", HEADS)
+def test_eq_9_to_11_the_loss(batch, name):
+    output, labels = head(name)(batch), [2, 0, 1, 0, 1]
+
+    def cross_entropy(logits, turns):
+        return np.mean([-np.log(softmax(array(logits)[turn])[labels[turn]]) for turn in turns])
+
+    def squared_error(student, turns):
+        return np.mean([np.mean((array(student.feature) - array(batch.values["text"]))[turn] ** 2) for turn in turns])
+
+    audio, video = output.students["audio"], output.students["video"]
+    l_cls = cross_entropy(output.logits, TARGETS) + cross_entropy(audio.logits, [0, 2, 4])
+    l_cls += cross_entropy(video.logits, TARGETS)
+    l_feat = squared_error(audio, [0, 4]) + squared_error(video, [0, 1, 4])
+    ours = [value.item() for value in losses(output, batch, torch.tensor(labels), SETTINGS)]
+    assert ours == pytest.approx([0.7 * l_cls + 0.2 * l_feat, l_cls, l_feat], rel=1e-5)
+
+
+def test_eq_12_to_14_the_fusion(batch):
+    attention, strong, weak = randomised(DialogueAttention(6, 10, 8, 2)), torch.randn(5, 6), torch.randn(5, 10)
+    expected = attended(attention, array(strong), array(weak))
+    np.testing.assert_allclose(array(attention(strong, weak, visibility(batch))), expected, atol=1e-5)
+
+
+def test_eq_15_and_16_the_classifier(batch):
+    paper = head("paper")
+    output = paper(batch)
+    vectors = {"text": batch.values["text"]} | {m: student.feature for m, student in output.students.items()}
+    text, audio, face = (np.where(np.c_[HAS[m]], array(vectors[m]), array(paper.placeholders[m])) for m in HAS)
+    final = np.hstack([attended(paper.attention, text, np.hstack([face, audio])), text, audio, face])
+    expected = final @ array(paper.classifier.weight).T + array(paper.classifier.bias)
+    np.testing.assert_allclose(array(output.logits), expected, atol=1e-5)
+
+
+def test_the_teacher_is_the_mean_of_the_layers_standardised_on_train():
+    values = np.random.default_rng(0).normal(3, 2, (300, 2, 5)).astype(np.float16)
+    mask = np.ones((300, 2), bool)
+    mask[7] = False
+    features = Features(values, mask)
+    teacher, present = scaled("text", features, fit_scaler("text", features, np.arange(200)))
+    mean = values.astype(float).mean(1)
+    train = np.delete(mean[:200], 7, axis=0)
+    expected = (mean - train.mean(0)) / train.std(0)
+    np.testing.assert_allclose(array(teacher)[present], np.delete(expected, 7, axis=0), atol=2e-3)
+
+
+def test_warm_up():
+    rates = [learning_rate(progress, FitSettings(learning_rate=2)) for progress in (0, 0.05, 0.1, 0.55, 1)]
+    assert rates == pytest.approx([0, 1, 2, 1, 0])
+
+
+def test_scores_match_scikit_learn():
+    rng = np.random.default_rng(0)
+    truth, by_seed = rng.integers(3, size=50), [rng.integers(classes, size=50) for classes in (2, 3, 4)]
+    ours = score(truth, by_seed, list("abcde"))
+    weighted, macro = (
+        [100 * metrics.f1_score(truth, guess, average=kind) for guess in by_seed] for kind in ("weighted", "macro")
+    )
+    assert (ours.weighted_f1, ours.weighted_f1_sd) == pytest.approx((np.mean(weighted), np.std(weighted, ddof=1)))
+    assert ours.macro_f1 == pytest.approx(np.mean(macro))
+    assert ours.accuracy == pytest.approx(np.mean([100 * metrics.accuracy_score(truth, guess) for guess in by_seed]))
+    assert ours.classes["b"].f1 == pytest.approx(np.mean([100 * metrics.f1_score(truth == 1, g == 1) for g in by_seed]))
+    assert ours.classes["b"].turns == np.sum(truth == 1)

@@ -1,0 +1,85 @@
+import importlib.util
+import sys
+
+import cv2
+import numpy as np
+import pytest
+from support.media import ANNA, BEN, scene
+
+from fpkd import FpkdError
+from fpkd.cache.features import Cause
+from fpkd.cache.turn import Clip
+from fpkd.pipeline.corpora.iemocap import read_iemocap
+from fpkd.pipeline.decoder import decode
+from fpkd.pipeline.decoding import Job
+from fpkd.pipeline.faces.blazeface import detect_faces
+from fpkd.pipeline.faces.strip import face_strip
+from fpkd.pipeline.faces.support import require_face_support
+from fpkd.pipeline.faces.tracking import follow_one_person
+from fpkd.pipeline.media.frames import read_frames
+from fpkd.synthetic.iemocap import HAIR
+
+
+def is_fair_haired(crop):
+    """Anna and IEMOCAP's generated women are."""
+    return (np.abs(crop.astype(int) - HAIR["F"]).max(2) < 25).mean() > 0.03
+
+
+def test_the_iemocap_crop_holds_the_speaker_and_not_the_partner(iemocap_tree):
+    turns = read_iemocap(iemocap_tree[0], "6-class").turns
+    for path in {turn.video.path for turn in turns}:
+        clips = {turn.id: turn.video for turn in turns if turn.video.path == path}
+        for name, strip in decode(Job(path, clips, 3)):
+            assert [is_fair_haired(crop) for crop in strip.crops] == [name[-4] == "F"] * 3, name
+            assert strip.mask.all()
+            assert len(detect_faces(np.pad(strip.crops[0], ((99, 99), (99, 99), (0, 0))))) == 1
+
+
+def test_one_person_is_followed_though_another_is_larger_for_a_while():
+    strip = face_strip([scene((ANNA, 100, 70), *([(BEN, 310, 95)] if frame in (2, 3) else [])) for frame in range(6)])
+    assert [is_fair_haired(crop) for crop in strip.crops] == [True] * 6
+
+
+def test_a_person_is_found_again_after_a_cut_and_masked_in_between():
+    anna, ben, anna_again = scene((ANNA, 120, 70)), scene((BEN, 120, 75), background=60), scene((ANNA, 300, 60))
+    strip = face_strip([anna, anna, ben, ben, anna_again, None, anna_again])
+    assert strip.mask.tolist() == [True, True, False, False, True, False, True]
+    assert all(is_fair_haired(crop) for crop in strip.crops[strip.mask])
+    assert not strip.crops[~strip.mask].any()
+
+
+@pytest.mark.parametrize("degrees", [-20, 20])
+def test_a_tilted_face_is_levelled(degrees):
+    """Eq. 7."""
+    tilted = cv2.warpAffine(scene((ANNA, 213, 90)), cv2.getRotationMatrix2D((213, 100), degrees, 1), (426, 240))
+    (crop,) = face_strip([tilted]).crops
+    rows, columns = np.nonzero(crop.min(2) > 225)  # the whites of the eyes
+    slope = np.polyfit(columns, rows, 1)[0]
+    assert abs(np.degrees(np.arctan(slope))) < 7
+    assert columns.mean() == pytest.approx(112, abs=15)
+
+
+def test_no_face():
+    assert face_strip([scene()] * 3).cause == Cause.NO_FACE
+
+
+def test_real_faces(real_data):
+    with (real_data / "faces/head-pose-face-detection-female-and-male.gif").open("rb") as file:
+        ((_, pictures),) = read_frames(file, {"": Clip("")}, 8)
+    faces = [detect_faces(picture) for picture in pictures]
+    assert sum(len(found) == 2 for found in faces) >= 6
+    track = follow_one_person(pictures, faces)
+    assert len(track) >= 7
+    assert len({face.centre.real < 240 for face in track.values()}) == 1
+
+    bottles = str(real_data / "faces/bottle-detection.mp4")
+    assert dict(decode(Job(bottles, {"": Clip(bottles, 0, 5)}, 8)))[""].cause == Cause.NO_FACE
+
+
+def test_require_face_support_fails(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cv2", None)
+    with pytest.raises(FpkdError, match=r"(?s)With root: apt-get install libgl1.*Without: conda"):
+        require_face_support()
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(FpkdError, match=r"(?s)Python 3\.11 and 3\.12.*--modalities text,audio"):
+        require_face_support()

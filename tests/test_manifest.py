@@ -1,0 +1,112 @@
+import json
+
+import pytest
+
+from fpkd import FpkdError
+from fpkd.cache.turn import Clip, Turn
+from fpkd.pipeline.corpora.manifest import read_manifest
+
+CLEAN = """id,dialogue,speaker,text,video,start,end,label,split,room
+007,d1,Zo\xeb,It\u2019s NA,clips/a.mp4,1.5,62.25,joy,dev,null
+8,d1,Ben,None,,,,,dev,b
+"""
+
+
+def read(tmp_path, content):
+    path = tmp_path / "manifest.csv"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_manifest(path)
+
+
+def as_json_lines(text):
+    header, *rows = (line.split(",") for line in text.splitlines())
+    return "\n".join(json.dumps({k: v or None for k, v in zip(header, row, strict=True)}) for row in rows)
+
+
+FORMS = {
+    "clean": CLEAN,
+    "byte-order mark and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "UTF-16 with tabs": CLEAN.replace(",", "\t").encode("utf-16"),
+    "cp1252": CLEAN.encode("cp1252"),
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace("1.5;62.25", "1,5;62,25"),
+    "a title and empty rows": "My turns\n\n" + CLEAN.replace("\n8", "\n,,,\n\n8") + ",,,,\n",
+    "case and spaces": CLEAN.replace("id,dialogue", " ID , Dialogue").replace("joy,dev", " Joy ,Validation"),
+    "MELD's headers": CLEAN.replace("dialogue,speaker,text", "Dialogue_ID,Speaker,Utterance").replace(
+        "label", "Emotion"
+    ),
+    "backslashes": CLEAN.replace("/", "\\"),
+    "clock times": CLEAN.replace("1.5,62.25", '"00:00:01,500",1:02.25'),
+    "JSON Lines": as_json_lines(CLEAN).replace('"1.5"', "1.5"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_usual_form_gives_the_same_turns(tmp_path, form):
+    clip = Clip(str(tmp_path / "clips/a.mp4"), 1.5, 62.25)
+    corpus = read(tmp_path, FORMS[form])
+    assert corpus.turns == [
+        Turn("007", "d1", "Zo\xeb", "It\u2019s NA", clip, clip, "joy", "dev", {"room": "null"}),
+        Turn("8", "d1", "Ben", "None", None, None, None, "dev", {"room": "b"}),
+    ]
+    assert corpus.source.classes == ["joy"]
+
+
+def test_text_alone_is_enough(tmp_path):
+    turns = read(tmp_path, 'text\nWell, yes.\n"No, never."\n').turns
+    assert turns == [Turn("1", "1", text="Well, yes."), Turn("2", "2", text="No, never.")]
+
+
+def test_audio_wins_over_the_videos_sound(tmp_path):
+    (turn,) = read(tmp_path, "audio,video\na.wav,a.mp4\n").turns
+    assert (turn.audio.path[-3:], turn.video.path[-3:]) == ("wav", "mp4")
+
+
+def test_a_row_with_no_dialogue_joins_no_other(tmp_path):
+    first, second = read(tmp_path, "dialogue,text\n2,a\n,b\n").turns
+    assert first.dialogue != second.dialogue
+
+
+def test_one_speaker_in_two_spellings(tmp_path):
+    assert [turn.speaker for turn in read(tmp_path, "speaker,text\nAnna,a\nanna ,b\n").turns] == ["Anna", "Anna"]
+
+
+def test_all_problems_are_reported_at_once(tmp_path):
+    rows = [
+        "id,dialogue,audio,start,end,label,split",
+        "a,d1,x.wav,10,12,joy,train",
+        "a,d1,x.wav,1,2,joy,test",
+        "c,d2,x.wav,5,4,joy,holdout",
+        "d,d3,x.wav,soon,,joy,train",
+        "e,d4,x.wav,,,joy,train,surplus",
+        'f,d5,"x"y.wav,,,joy,train',
+    ]
+    with pytest.raises(FpkdError) as raised:
+        read(tmp_path, "\n".join(rows))
+    for problem in [
+        "line 3: the id 'a' is also on line 2",
+        "line 3: the dialogue 'd1' is in both train and test",
+        "line 3: this turn ends before line 2 starts",
+        "line 4: the end (4) is before the start (5)",
+        "line 4: the split 'holdout' is not one of",
+        "line 4: this labelled turn has no split",
+        "line 5: the start 'soon' is not a time",
+        "line 6: 8 cells under 7 columns",
+        "line 7: a quotation mark is out of place",
+    ]:
+        assert problem in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "no rows under a column named text or audio or video"),
+        ("text,label\n", "no rows under"),
+        ("file,label\na.wav,joy\n", "no rows under"),
+        (b"PK\x03\x04\x00\xff\x00", "saved as CSV"),
+        ("text,Text\na,b\n", "two columns named 'text'"),
+        ('{"text": "a"}\n[1]\n', "line 2: this is not one JSON object"),
+    ],
+)
+def test_read_manifest_fails(tmp_path, content, message):
+    with pytest.raises(FpkdError, match=message):
+        read(tmp_path, content)
