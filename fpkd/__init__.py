@@ -6,20 +6,42 @@ from typing import TYPE_CHECKING, Any
 from fpkd.errors import FpkdError
 
 if TYPE_CHECKING:
+    from fpkd.cache.export import cache_export
     from fpkd.cache.reading import cache_info, open_cache
+    from fpkd.heads.experiments.ablate import ablate
+    from fpkd.heads.experiments.compare import compare
+    from fpkd.heads.experiments.evaluate import evaluate
+    from fpkd.heads.experiments.sweep import sweep
     from fpkd.heads.fit import fit
     from fpkd.pipeline.extract import extract
     from fpkd.synthetic.demo import demo
 
-__all__ = ["FpkdError", "cache_info", "demo", "extract", "fit", "open_cache"]
+__all__ = [
+    "FpkdError",
+    "ablate",
+    "cache_export",
+    "cache_info",
+    "compare",
+    "demo",
+    "evaluate",
+    "extract",
+    "fit",
+    "open_cache",
+    "sweep",
+]
 
 # Imported on first use, so that neither stage pays for the other's libraries.
 _HOMES = {
+    "ablate": "fpkd.heads.experiments.ablate",
+    "cache_export": "fpkd.cache.export",
     "cache_info": "fpkd.cache.reading",
+    "compare": "fpkd.heads.experiments.compare",
     "demo": "fpkd.synthetic.demo",
+    "evaluate": "fpkd.heads.experiments.evaluate",
     "extract": "fpkd.pipeline.extract",
     "fit": "fpkd.heads.fit",
     "open_cache": "fpkd.cache.reading",
+    "sweep": "fpkd.heads.experiments.sweep",
 }
 
 

@@ -10,25 +10,32 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 import fpkd
-from fpkd import display
 from fpkd.errors import FpkdError
+from fpkd.terminal import scores, summaries
+from fpkd.terminal.tables import Format, Table
 from fpkd.versions import library_versions
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-cache_app = typer.Typer(no_args_is_help=True, help="Look into the cache.")
+cache_app = typer.Typer(no_args_is_help=True, help="Look into the cache, or export from it.")
 app.add_typer(cache_app, name="cache")
 
 CACHE = Path("fpkd-cache")
+Tables = Callable[[Any], list[Table]]
 
 CacheOption = Annotated[Path, Option(metavar="DIR", help="The cache's folder.")]
+WhichOption = Annotated[str | None, Option(metavar="NAME", help="Needed only if the cache has several.")]
 DeviceOption = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")]
 ModalitiesOption = Annotated[
     str | None, Option(metavar="LIST", help="Any of text,audio,video. All there are if unset.")
 ]
-JsonOption = Annotated[bool, Option("--json", help="Print one JSON object in place of the tables.")]
+LabelMapOption = Annotated[
+    str | None, Option(metavar="MAP", help="Merge, rename or ignore classes: excitement=happiness,fear=ignore.")
+]
+FormatOption = Annotated[Format, Option("--format", help="How to print the table.")]
+JsonOption = Annotated[bool, Option("--json", help="Print one JSON object in place of the table.")]
 DebugOption = Annotated[bool, Option("--debug", help="Show the traceback of an error.")]
 
 
@@ -76,60 +83,91 @@ def extract(
     debug: DebugOption = False,
 ) -> None:
     """Run the frozen encoders over a corpus, and cache their features."""
-    from fpkd.pipeline.extract import TooManyFaultsError
+    _run("extract", summaries.extraction_tables, **locals())
 
-    with _errors(debug):
-        try:
-            result = fpkd.extract(
-                dataset,
-                root=root,
-                cache=cache,
-                encoders=encoders,
-                modalities=modalities,
-                protocol=protocol,
-                name=name,
-                device=device,
-                precision=precision,
-                meld_clips=meld_clips,
-                allow_missing=allow_missing,
-                check=check,
-            )
-        except TooManyFaultsError as error:
-            _print(error.result, display.show_extraction, as_json)
-            raise
-        _print(result, display.show_extraction, as_json)
+
+def _add_training_command(function: str, tables: Tables, summary: str, *, has_trials: bool = False) -> None:
+    """`fit`, `ablate` and `sweep` take the same options."""
+
+    def command(
+        dataset: WhichOption = None,
+        encoders: WhichOption = None,
+        cache: CacheOption = CACHE,
+        trials: Annotated[
+            int | None, Option(metavar="N", hidden=not has_trials, help="Trials in all, earlier ones too (default 30).")
+        ] = None,
+        head: Annotated[
+            str | None,
+            Option(metavar="NAME", help="fpkd (default), paper, linear, concat, dialoguernn or package.module:Class."),
+        ] = None,
+        modalities: ModalitiesOption = None,
+        seeds: Annotated[int | None, Option(metavar="N", help="How many times to train (default 3).")] = None,
+        folds: Annotated[int | None, Option(metavar="N", help="Cross-validate over speaker-disjoint folds.")] = None,
+        group_by: Annotated[str | None, Option(metavar="COLUMN", help="Divide by this column, not by speaker.")] = None,
+        label_map: LabelMapOption = None,
+        later_turns: Annotated[bool | None, Option("--later-turns", help="Let the head see later turns too.")] = None,
+        config: Annotated[Path | None, Option(metavar="FILE", help="A TOML file of settings.")] = None,
+        assignments: Annotated[
+            list[str] | None, Option("--set", metavar="NAME=VALUE", help="Any setting, such as beta=0. Repeatable.")
+        ] = None,
+        out: Annotated[
+            Path | None, Option(metavar="DIR", help="A folder for the result. One under runs/ if unset.")
+        ] = None,
+        device: DeviceOption = "auto",
+        form: FormatOption = "terminal",
+        as_json: JsonOption = False,
+        debug: DebugOption = False,
+    ) -> None:
+        from fpkd.heads.settings import parse_assignments
+
+        with _errors(debug):
+            settings = parse_assignments(assignments or [])
+        options = {"head": head, "modalities": modalities, "seeds": seeds, "folds": folds, "group_by": group_by}
+        for name, value in (options | {"label_map": label_map, "later_turns": later_turns, "trials": trials}).items():
+            if value is not None:
+                settings[name] = value
+        where = {"dataset": dataset, "encoders": encoders, "cache": cache, "config": config, "out": out}
+        _run(function, tables, form=form, as_json=as_json, debug=debug, device=device, **where, **settings)
+
+    app.command(function, help=summary)(command)
+
+
+_add_training_command("fit", scores.fit_tables, "Train and score a head on cached features.")
+_add_training_command("ablate", scores.ablation_tables, "Fit without each modality, FPA, distillation and context.")
+_add_training_command("sweep", scores.sweep_tables, "Search the settings on dev. It resumes.", has_trials=True)
 
 
 @app.command()
-def fit(
-    dataset: Annotated[str | None, Option(metavar="NAME", help="Needed only if the cache has several.")] = None,
-    encoders: Annotated[str | None, Option(metavar="NAME", help="Needed only if the cache has several.")] = None,
-    cache: CacheOption = CACHE,
-    head: Annotated[str | None, Option(metavar="NAME", help="fpkd (default) or paper.")] = None,
-    modalities: ModalitiesOption = None,
-    seeds: Annotated[int | None, Option(metavar="N", help="How many times to train (default 3).")] = None,
-    folds: Annotated[int | None, Option(metavar="N", help="Cross-validate over speaker-disjoint folds.")] = None,
-    group_by: Annotated[str | None, Option(metavar="COLUMN", help="Divide by this column, not by speaker.")] = None,
-    config: Annotated[Path | None, Option(metavar="FILE", help="A TOML file of settings.")] = None,
-    assignments: Annotated[
-        list[str] | None, Option("--set", metavar="NAME=VALUE", help="Any setting, such as beta=0. Repeatable.")
-    ] = None,
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="A new folder for the run. One under runs/ if unset.")
-    ] = None,
-    device: DeviceOption = "auto",
+def compare(
+    runs: Annotated[list[Path], Argument(help="Run folders. The first is the reference.")],
+    split: Annotated[str | None, Option(metavar="NAME", help="test (default) or dev.")] = None,
+    form: FormatOption = "terminal",
     as_json: JsonOption = False,
     debug: DebugOption = False,
 ) -> None:
-    """Train and score a head on cached features."""
-    from fpkd.heads.settings import parse_assignments
+    """Give the differences between runs, with 95% intervals."""
+    _run("compare", scores.comparison_tables, *runs, split=split, form=form, as_json=as_json, debug=debug)
 
-    with _errors(debug):
-        options = {"head": head, "modalities": modalities, "seeds": seeds, "folds": folds, "group_by": group_by}
-        overrides = parse_assignments(assignments or [])
-        overrides.update((name, value) for name, value in options.items() if value is not None)
-        result = fpkd.fit(dataset, encoders=encoders, cache=cache, config=config, out=out, device=device, **overrides)
-        _print(result, display.show_fit, as_json)
+
+@app.command()
+def evaluate(
+    run: Annotated[Path, Argument(help="A run folder.")],
+    dataset: Annotated[str, Option(metavar="NAME", help="A dataset in the cache.")],
+    encoders: WhichOption = None,
+    cache: CacheOption = CACHE,
+    split: Annotated[
+        str | None, Option(metavar="NAME", help="train, dev, test or all. If unset, test where there is one.")
+    ] = None,
+    modalities: ModalitiesOption = None,
+    label_map: LabelMapOption = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="A new folder for the predictions.")] = None,
+    device: DeviceOption = "auto",
+    form: FormatOption = "terminal",
+    as_json: JsonOption = False,
+    debug: DebugOption = False,
+) -> None:
+    """Score a trained run on a cached dataset."""
+    _run("evaluate", scores.evaluation_tables, **locals())
 
 
 @app.command()
@@ -141,21 +179,55 @@ def demo(
     debug: DebugOption = False,
 ) -> None:
     """Generate a small corpus in IEMOCAP's layout, and run extract and fit on it."""
-    with _errors(debug):
-        _print(fpkd.demo(folder, encoders=encoders, device=device), display.show_demo, as_json)
+    _run("demo", scores.demo_tables, **locals())
 
 
 @cache_app.command()
 def info(cache: CacheOption = CACHE, as_json: JsonOption = False, debug: DebugOption = False) -> None:
     """List the extractions in the cache, with their models, coverage and size."""
+    _run("cache_info", summaries.cache_tables, **locals())
+
+
+@cache_app.command()
+def export(
+    out: Annotated[Path, Option(metavar="FILE", help="A new .npz file.")] = Path("features.npz"),
+    dataset: WhichOption = None,
+    encoders: WhichOption = None,
+    cache: CacheOption = CACHE,
+    modalities: ModalitiesOption = None,
+    as_json: JsonOption = False,
+    debug: DebugOption = False,
+) -> None:
+    """Write one extraction's features and labels as numpy arrays."""
+    _run("cache_export", summaries.export_tables, **locals())
+
+
+def _run(
+    function: str,
+    tables: Tables,
+    /,
+    *arguments: Any,
+    form: Format = "terminal",
+    as_json: bool,
+    debug: bool,
+    **options: Any,
+) -> None:
+    """Calls the function of that name in `fpkd`, and prints its result, or as much of one as its error carries."""
+
+    def show(result: Any) -> None:
+        if as_json:
+            print(json.dumps(result if isinstance(result, dict) else dataclasses.asdict(result), default=str))
+        else:
+            for table in tables(result):
+                table.show(form)
+
     with _errors(debug):
-        _print(fpkd.cache_info(cache), display.show_cache, as_json)
-
-
-def _print(result: Any, show: Callable[[Any], None], as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(result if isinstance(result, dict) else dataclasses.asdict(result), default=str))
-    else:
+        try:
+            result = getattr(fpkd, function)(*arguments, **options)
+        except FpkdError as error:
+            if hasattr(error, "result"):
+                show(error.result)
+            raise
         show(result)
 
 

@@ -1,6 +1,5 @@
 """What the settings of both stages share: strict checking, and errors that name the setting."""
 
-import difflib
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from fpkd.errors import FpkdError
+from fpkd.errors import FpkdError, choices
 
 
 class Settings(BaseModel):
@@ -19,9 +18,7 @@ class Settings(BaseModel):
     def _refuse_unknown(cls, values: Any) -> Any:
         for name in values if isinstance(values, Mapping) else ():
             if name not in cls.model_fields:
-                close = difflib.get_close_matches(name, cls.model_fields, n=1)
-                hint = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(cls.model_fields)}."
-                raise ValueError(f"unknown setting {name!r}. {hint}")
+                raise ValueError(f"unknown setting {name!r}. {choices(name, cls.model_fields)}")
         return values
 
     @classmethod

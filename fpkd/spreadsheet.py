@@ -4,16 +4,21 @@ import csv
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TextIO
 
-FORMULA = re.compile(r"(?![+-]?\d*\.?\d+$)\s*[=+\-@]|[\t\r]")  # a signed number is not one
+FORMULA = re.compile(r"(?![+-]?\d*\.?\d+(e[+-]?\d+)?$)\s*[=+\-@]|[\t\r]")  # a signed number is not one
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
     with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(map(_inert, header))
-        writer.writerows(map(_inert, row) for row in rows)
+        write_rows(file, header, rows)
+
+
+def write_rows(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    writer = csv.writer(file)
+    writer.writerow(map(_inert, header))
+    writer.writerows(map(_inert, row) for row in rows)
 
 
 def _inert(cell: object) -> object:

@@ -5,10 +5,12 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from support.caches import make
+from support.commands import Ran
 
 import fpkd
 from fpkd.cache.features import Absent, Cause, Feature
@@ -101,6 +103,32 @@ def test_open_cache_gives_arrays_and_masks():
     audio = fpkd.open_cache(made.write("fpkd-cache")).features("audio")
     assert audio.present[:3].tolist() == [True, False, True]
     np.testing.assert_array_equal(audio.values[2], made.values["audio"][2].astype(np.float16))
+
+
+def test_a_torch_dataset():
+    made = make(5)
+    made.absent = {"audio": {25}}
+    made.change([24], label=None)
+    extraction = fpkd.open_cache(made.write("fpkd-cache"))
+    (batch,) = torch.utils.data.DataLoader(extraction.dataset("test", modalities="audio"), batch_size=32)
+    assert (batch["turn"].tolist(), batch["label"].tolist()) == (list(range(25, 30)), made.labels[25:].tolist())
+    assert batch["audio_mask"].any(1).tolist() == [False, True, True, True, True]
+    np.testing.assert_array_equal(batch["audio"][1:], made.values["audio"][26:].astype(np.float16))
+    assert extraction.dataset()[24]["label"] == -1
+
+
+def test_export():
+    made = make(5)
+    made.absent = {"video": {3}}
+    made.write("fpkd-cache")
+    assert "30 x 4 x 4 x 64" in Ran("cache", "export", "--modalities", "text,video").out
+    arrays = dict(np.load("features.npz", allow_pickle=False))
+    assert "audio" not in arrays
+    assert arrays["classes"][arrays["label"]].tolist() == [turn.label for turn in made.turns]
+    assert (arrays["id"][29], arrays["split"][29], arrays["video_mask"][3].any()) == ("t29", "test", False)
+    np.testing.assert_array_equal(arrays["text"], made.values["text"].astype(np.float16))
+    with pytest.raises(fpkd.FpkdError, match="already exists"):
+        fpkd.cache_export("features.npz")
 
 
 def test_open_cache_fails(tmp_path):

@@ -8,11 +8,12 @@ from sklearn import metrics
 from fpkd.cache.reading import Features
 from fpkd.cache.turn import Turn
 from fpkd.heads.batches import Dialogues
+from fpkd.heads.calibration import calibration_error, fit_temperature
 from fpkd.heads.distillation import losses
-from fpkd.heads.fpa import FacialPerceptionAttention
-from fpkd.heads.fusion import DialogueAttention, visibility
 from fpkd.heads.metrics import score
 from fpkd.heads.models import HEADS
+from fpkd.heads.models.fpa import FacialPerceptionAttention
+from fpkd.heads.models.fusion import DialogueAttention, visibility
 from fpkd.heads.scaling import fit_scaler, scaled
 from fpkd.heads.settings import FitSettings
 from fpkd.heads.training import learning_rate
@@ -46,7 +47,7 @@ def batch():
     features["text"] = features["text"][0][:, 0], features["text"][1]
     features["video"] = features["video"][0], features["video"][1][:, None].repeat(1, 4)
     turns = [Turn(str(number), dialogue) for number, dialogue in enumerate(DIALOGUE)]
-    dialogues = Dialogues(turns, features, 64, torch.device("cpu"))
+    dialogues = Dialogues(turns, features, SETTINGS, torch.device("cpu"))
     return dialogues.batch(dialogues.passages(np.array(TARGETS)))
 
 
@@ -80,7 +81,7 @@ def test_eq_8_fpa():
     assert not weights[1].any()
 
 
-@pytest.mark.parametrize("name", HEADS)
+@pytest.mark.parametrize("name", ["fpkd", "paper"])
 def test_eq_9_to_11_the_loss(batch, name):
     output, labels = head(name)(batch), [2, 0, 1, 0, 1]
 
@@ -134,7 +135,7 @@ def test_warm_up():
 def test_scores_match_scikit_learn():
     rng = np.random.default_rng(0)
     truth, by_seed = rng.integers(3, size=50), [rng.integers(classes, size=50) for classes in (2, 3, 4)]
-    ours = score(truth, by_seed, list("abcde"))
+    ours = score(truth, np.eye(5)[by_seed], list("abcde"))
     weighted, macro = (
         [100 * metrics.f1_score(truth, guess, average=kind) for guess in by_seed] for kind in ("weighted", "macro")
     )
@@ -143,3 +144,33 @@ def test_scores_match_scikit_learn():
     assert ours.accuracy == pytest.approx(np.mean([100 * metrics.accuracy_score(truth, guess) for guess in by_seed]))
     assert ours.classes["b"].f1 == pytest.approx(np.mean([100 * metrics.f1_score(truth == 1, g == 1) for g in by_seed]))
     assert ours.classes["b"].turns == np.sum(truth == 1)
+
+
+def test_calibration_error():
+    probabilities = np.array([[0.95, 0.05], [0.07, 0.93], [0.62, 0.38], [0.34, 0.66]])
+    # Two turns at 0.94 with one right, and two at 0.64 with both right.
+    assert calibration_error(np.array([0, 0, 0, 1]), probabilities) == pytest.approx(100 * (0.44 + 0.36) / 2)
+
+
+def test_the_temperature_undoes_overconfidence_and_a_small_perfect_dev_gives_no_certainty():
+    torch.manual_seed(0)
+    logits = 2 * torch.randn(5000, 4)
+    assert fit_temperature(3 * logits, torch.multinomial(logits.softmax(1), 1)[:, 0]) == pytest.approx(3, rel=0.06)
+    perfect = 4 * torch.eye(3).repeat(3, 1)
+    confidence = (perfect / fit_temperature(perfect, torch.arange(9) % 3)).softmax(1).max()
+    assert confidence.item() == pytest.approx((9 + 1 / 3) / 10, abs=0.01)
+
+
+def test_dialoguernn_one_turn_at_a_time():
+    recurrence, speakers = head("dialoguernn").recurrences[0], [0, 1, 0, 2]
+    turns, zero = torch.randn(4, 8), torch.zeros(8)
+    conversation, parties, emotions = [], {}, [zero]
+    for turn, speaker in zip(turns, speakers, strict=True):
+        scores = torch.tensor([(recurrence.attention(turn) @ state).item() for state in conversation])
+        context = sum((weight * state for weight, state in zip(scores.softmax(0), conversation, strict=True)), zero)
+        own = parties.get(speaker, zero)
+        conversation.append(recurrence.conversation(torch.cat([turn, own]), conversation[-1] if conversation else zero))
+        parties[speaker] = recurrence.party(torch.cat([turn, context]), own)
+        emotions.append(recurrence.emotion(parties[speaker], emotions[-1]))
+    _, ours = recurrence([torch.randn(6, 8), turns], [torch.zeros(6, dtype=int), torch.tensor(speakers)])
+    np.testing.assert_allclose(array(ours), array(torch.stack(emotions[1:])), atol=1e-5)

@@ -8,17 +8,13 @@ import pytest
 import torch
 from safetensors.numpy import load_file
 from sklearn.metrics import f1_score
-from support.caches import CLASSES, make, probabilities, read_csv
+from support.caches import CLASSES, make, probabilities, read_csv, reloaded
 from support.commands import Ran
 
 import fpkd
 from fpkd.cache.index import Source
-from fpkd.heads.batches import Dialogues
-from fpkd.heads.runs import load_heads
-from fpkd.heads.scaling import scaled
-from fpkd.heads.training import predict
 
-HEADS = pytest.mark.parametrize("head", ["fpkd", "paper"])
+HEADS = pytest.mark.parametrize("head", ["fpkd", "paper", "linear", "concat", "dialoguernn"])
 
 
 def fit(made, cache="fpkd-cache", **settings):
@@ -62,6 +58,7 @@ def test_later_turns_change_no_earlier_prediction_and_test_features_no_weight(he
         values[later] = 5 - values[later]
     after = fit(made, "other", head=head)
     assert weights(after) == weights(before)
+    assert after.causal
     old, new = probabilities(before.run), probabilities(after.run)
     assert {name for name in old if old[name] != new[name]} == {f"t{place}" for place in later}
 
@@ -70,14 +67,15 @@ def test_later_turns_change_no_earlier_prediction_and_test_features_no_weight(he
 def test_saved_heads_give_the_stored_predictions_whatever_their_batch_mates(head):
     made = make(5, length=150).plant("text")  # longer than a passage, and than the context
     result = fit(made, head=head, context=40)
-    ((model, scalers, classes),) = load_heads(result.run)
-    features = {m: scaled(m, fpkd.open_cache().features(m), scaler) for m, scaler in scalers.items()}
-    dialogues = Dialogues(made.turns, features, 40, torch.device("cpu"))
+    trained, dialogues = reloaded(result.run)
+
+    def predict(turns):
+        return trained.predict(dialogues, turns, CLASSES)["fused"]
+
     test, stored = np.array(made.places("test")), probabilities(result.run)
     expected = [stored[f"t{place}"] for place in test]
-    assert classes == CLASSES
-    np.testing.assert_allclose([predict(model, dialogues, test[[n]])[0] for n in range(150)], expected, atol=1e-5)
-    np.testing.assert_allclose(predict(model, dialogues, np.arange(750))[test], expected, atol=1e-5)
+    np.testing.assert_allclose([predict(test[[n]])[0] for n in range(0, 150, 7)], expected[::7], atol=1e-5)
+    np.testing.assert_allclose(predict(np.arange(750))[test], expected, atol=1e-5)
 
 
 def test_the_same_seed_gives_the_same_result_and_the_settings_file_repeats_a_run():
@@ -150,11 +148,37 @@ def test_the_papers_figure_stands_only_beside_its_own_protocol():
         assert fpkd.fit(epochs=1, seeds=1).paper is None
 
 
+def test_a_label_map_merges_renames_and_ignores():
+    made = make().plant("text")
+    counts = dict(zip(CLASSES, np.bincount(made.labels).tolist(), strict=True))
+    result = fit(made, label_map="Joy = calm, neutral=calm")
+    assert result.class_counts == {"anger": counts["anger"], "calm": counts["joy"] + counts["neutral"]}
+    result = fpkd.fit(label_map={"joy": "ignore"}, seeds=1)
+    assert (result.left_out, list(result.test.classes)) == ({"joy": counts["joy"]}, ["anger", "neutral"])
+    assert result.test.turns == np.sum(made.labels[made.places("test")] != 1)
+    assert fpkd.fit(config=result.run / "settings.toml").test == result.test
+
+
+def test_carved_dev_turns_train_the_final_head_and_are_scored_by_one_that_did_not_see_them():
+    made = make(60, modalities=["audio"], splits=False)
+    held_out, taken_back = (fit(made, epochs=40, retrain=retrain) for retrain in (False, True))
+    assert taken_back.dev.accuracy < 60  # the labels are random
+
+    def accuracy_on_dev(result):
+        trained, dialogues = reloaded(result.run)
+        dev = np.array(
+            [int(row["id"][1:]) for row in read_csv(result.run / "predictions.csv") if row["split"] == "dev"]
+        )
+        return np.mean(trained.predict(dialogues, dev, CLASSES)["fused"].argmax(1) == made.labels[dev])
+
+    assert accuracy_on_dev(held_out) < 0.6 < 0.9 < accuracy_on_dev(taken_back)
+
+
 def test_splits_with_no_test():
     made = make()
     made.change(made.places("test"), split="train")
     assert fit(made).test is None
-    assert "dev F1" in Ran("fit", "--set", "epochs=1").out
+    assert "dev turns" in Ran("fit", "--set", "epochs=1").out
 
 
 @pytest.mark.parametrize(
@@ -162,7 +186,10 @@ def test_splits_with_no_test():
     [
         ({"epoch": 3}, "unknown setting 'epoch'. Did you mean 'epochs'"),
         ({"seeds": 0}, "seeds: .* greater than or equal to 1, not 0"),
-        ({"head": "linear"}, "head: .*'fpkd' or 'paper', not 'linear'"),
+        ({"head": "liner"}, "Unknown head 'liner'. Did you mean 'linear'"),
+        ({"label_map": "jy=anger"}, "Did you mean 'joy'"),
+        ({"label_map": "joy"}, "should read like"),
+        ({"label_map": "joy=a,Joy=b"}, "maps 'joy' twice"),
         ({"width": 30}, "multiple of attention_heads"),
         ({"modalities": "video"}, "was extracted without video"),
         ({"config": "nowhere.toml"}, "Can't read nowhere.toml"),

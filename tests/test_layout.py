@@ -29,7 +29,7 @@ def imports(folder):
 @pytest.mark.parametrize(
     ("folder", "banned"),
     [
-        ("cache", ("fpkd.pipeline", "fpkd.heads", "torch")),
+        ("cache", ("fpkd.pipeline", "fpkd.heads")),
         ("pipeline", ("fpkd.heads", "h5py")),
         ("heads", ("fpkd.pipeline", "h5py", "transformers", "mediapipe", "cv2", "av.")),
     ],

@@ -5,13 +5,9 @@ import json
 
 import numpy as np
 import pytest
-import torch
-from support.caches import PATTERNS, SHAPES, make
+from support.caches import PATTERNS, SHAPES, make, reloaded
 
 import fpkd
-from fpkd.heads.batches import Dialogues
-from fpkd.heads.runs import load_heads
-from fpkd.heads.scaling import scaled
 
 pytestmark = pytest.mark.parametrize("head", ["fpkd", "paper"])
 
@@ -40,13 +36,12 @@ def test_a_label_in_one_region_of_one_frame_draws_fpas_weight(head):
     result = fit(made, head, epochs=30)
     assert result.test.weighted_f1 > 90
 
-    ((model, scalers, _),) = load_heads(result.run)
-    features = {"video": scaled("video", fpkd.open_cache().features("video"), scalers["video"])}
-    dialogues = Dialogues(made.turns, features, 0, torch.device("cpu"))
+    trained, dialogues = reloaded(result.run)
     batch = dialogues.batch(dialogues.passages(np.array(made.places("test"))))
-    weights = model(batch).face_weights.detach().numpy()
+    weights = trained.head(batch).face_weights.detach().numpy()
     assert weights[np.arange(len(weights)), frames[batch.turns], 2].mean() > 5 / 16  # even attention gives 1 / 16
     assert np.mean(weights.reshape(len(weights), -1).argmax(1) == 4 * frames[batch.turns] + 2) > 0.9
+    assert fpkd.fit(head=head, seeds=1, fpa=False).test.weighted_f1 < 70
 
 
 def test_a_label_in_an_earlier_turn(head):

@@ -51,18 +51,23 @@ class Cache:
             raise FpkdError(f"There is no cache at {self.folder}. Run `fpkd extract` first, or give --cache.")
         return sorted((path.parent.name, path.stem) for path in self.folder.glob("extractions/*/[!.]*.json"))
 
-    def find(self, dataset: str | Path | None = None, encoders: str | Path | None = None) -> Index:
-        """The only extraction that matches. Either name may also be the file that it was taken from."""
-        matches = known = self.extractions()
-        if not known:
-            raise FpkdError(f"The cache {self.folder} has no finished extraction. Run `fpkd extract`; it resumes.")
+    def matching(self, dataset: str | Path | None, encoders: str | Path | None) -> list[tuple[str, str]]:
+        """Either name may also be the file that it was taken from."""
+        matches = self.extractions()
         if dataset is not None:
             names = (plain_name(str(dataset)), manifest_name(Path(dataset)))
             exact = [match for match in matches if match[0] in names]
-            matches = exact or [match for match in matches if match[0].startswith(f"{names[0]}-")]
+            matches = exact or [match for match in matches if f"{match[0]}-".lower().startswith(f"{names[0]}-".lower())]
         if encoders is not None:
             names = (plain_name(str(encoders)), plain_name(Path(encoders).name.removesuffix(".toml")))
             matches = [match for match in matches if match[1] in names]
+        return matches
+
+    def find(self, dataset: str | Path | None = None, encoders: str | Path | None = None) -> Index:
+        """The only extraction that matches."""
+        known, matches = self.extractions(), self.matching(dataset, encoders)
+        if not known:
+            raise FpkdError(f"The cache {self.folder} has no finished extraction. Run `fpkd extract`; it resumes.")
         if len(matches) != 1:
             problem = "Several extractions match" if matches else "No extraction matches"
             options = "".join(f"\n  --dataset {name} --encoders {preset}" for name, preset in matches or known)

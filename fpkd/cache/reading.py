@@ -1,8 +1,9 @@
 """The cache as stage 2 and users see it: turns, and an array for each modality."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +11,11 @@ from numpy.typing import NDArray
 from fpkd.cache.folder import DEFAULT_CACHE, FORMAT_VERSION, Cache
 from fpkd.cache.index import Index
 from fpkd.cache.store import store_name
-from fpkd.cache.turn import Modality, Turn
-from fpkd.errors import FpkdError
+from fpkd.cache.turn import SPLITS, Modality, Turn, label_numbers, parse_modalities
+from fpkd.errors import FpkdError, require_choice
+
+if TYPE_CHECKING:
+    from fpkd.cache.dataset import TurnDataset
 
 
 class Features(NamedTuple):
@@ -39,6 +43,22 @@ class Extraction:
     @property
     def modalities(self) -> tuple[Modality, ...]:
         return tuple(self.index.columns)
+
+    @property
+    def labels(self) -> NDArray[np.intp]:
+        """Each turn's place in `classes`, or -1 where it has no label."""
+        return label_numbers(self.turns, self.classes)
+
+    def dataset(self, split: str | None = None, *, modalities: str | Iterable[str] | None = None) -> "TurnDataset":
+        """The labelled turns of a split or, with no split, every turn."""
+        from fpkd.cache.dataset import TurnDataset  # the only part of the cache that needs torch
+
+        if split is not None:
+            require_choice("split", split, SPLITS)
+        places = [p for p, turn in enumerate(self.turns) if split is None or (turn.split == split and turn.label)]
+        if not places:
+            raise FpkdError(f"{self.index.dataset} has no labelled turns in {split}. Give no split to get every turn.")
+        return TurnDataset(self, places, parse_modalities(modalities) if modalities else self.modalities)
 
     def features(self, modality: Modality) -> Features:
         """Reads one modality of every turn into memory."""

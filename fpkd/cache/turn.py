@@ -1,8 +1,11 @@
 """One turn of a dialogue, in the same shape for every corpus."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, get_args
+
+import numpy as np
+from numpy.typing import NDArray
 
 from fpkd.errors import FpkdError, require_choice
 
@@ -39,6 +42,12 @@ class Turn:
 
     def clip(self, modality: Modality) -> Clip | None:
         return {"audio": self.audio, "video": self.video}.get(modality)
+
+
+def label_numbers(turns: Sequence[Turn], classes: Sequence[str]) -> NDArray[np.intp]:
+    """Each turn's place in `classes`, or -1 where it has none there."""
+    places = {name: place for place, name in enumerate(classes)}
+    return np.array([places.get(turn.label or "", -1) for turn in turns], np.intp)
 
 
 def parse_modalities(names: str | Iterable[str]) -> tuple[Modality, ...]:

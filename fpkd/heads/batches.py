@@ -1,7 +1,9 @@
 """Batches of turns, each with the earlier turns of its dialogue that it may attend to."""
 
+import functools
+import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,28 +12,49 @@ import torch
 from numpy.typing import NDArray
 
 from fpkd.cache.turn import Modality, Turn
+from fpkd.heads.settings import FitSettings
 
 PASSAGE_TURNS = 64  # a longer dialogue is cut, so that time and memory grow linearly with it
+MAX_CONTEXT_RATIO = 4
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Passages laid end to end, with no padding. Only `visible` says which turns belong together."""
+    """Passages, each some consecutive turns of one dialogue, laid end to end with no padding."""
 
     turns: NDArray[np.intp]  # [n], places in the extraction
+    lengths: list[int]  # of the passages
     is_target: torch.Tensor  # [n]; the others are context
-    values: dict[Modality, torch.Tensor]  # [n, ...], standardised
+    speakers: torch.Tensor  # [n], a number for each
+    values: dict[Modality, torch.Tensor]  # [n, ...], standardised, and zero where absent
     masks: dict[Modality, torch.Tensor]  # [n], and [n, frames] for video
-    visible: torch.Tensor  # [n, n]: whether the row's turn may attend to the column's
-    distance: torch.Tensor  # [n, n]: how many turns earlier the column's turn is
-    same_speaker: torch.Tensor  # [n, n]
+    window: tuple[int, int]  # how many earlier and later turns a turn may attend to
 
     def present(self, modality: Modality) -> torch.Tensor:
         return self.masks[modality].view(len(self.turns), -1).any(1)
 
+    def joined(self) -> torch.Tensor:
+        """`[n, width]`: every modality's values end to end, with the face averaged over its frames."""
+        parts = dict(self.values)
+        if "video" in parts:
+            parts["video"] = parts["video"].sum(1) / self.masks["video"].sum(1).clamp_min(1)[:, None, None]
+        return torch.cat([values.flatten(1) for values in parts.values()], dim=1)
+
+    @functools.cached_property
+    def distance(self) -> torch.Tensor:
+        """`[n, n]`: how many turns earlier the column's turn is than the row's."""
+        places = torch.arange(len(self.turns), device=self.speakers.device)
+        return places[:, None] - places
+
+    @functools.cached_property
+    def visible(self) -> torch.Tensor:
+        """`[n, n]`: whether the row's turn may attend to the column's."""
+        owner = torch.from_numpy(np.repeat(np.arange(len(self.lengths)), self.lengths)).to(self.speakers.device)
+        return (owner[:, None] == owner) & (self.distance <= self.window[0]) & (self.distance >= -self.window[1])
+
 
 class Passage(NamedTuple):
-    turns: NDArray[np.intp]  # consecutive turns of one dialogue
+    turns: NDArray[np.intp]
     is_target: NDArray[np.bool_]
 
 
@@ -39,60 +62,58 @@ class Dialogues:
     def __init__(
         self,
         turns: Sequence[Turn],
-        features: Mapping[Modality, tuple[torch.Tensor, torch.Tensor]],
-        context: int,
+        inputs: Mapping[Modality, tuple[torch.Tensor, torch.Tensor]],
+        settings: FitSettings,
         device: torch.device,
     ) -> None:
-        self.features, self.context, self.device = features, context, device
+        self.device, self._inputs = device, inputs
+        self._window = settings.context, settings.context if settings.later_turns else 0
         by_dialogue = defaultdict(list)
-        numbers: dict[str, int] = {}
         for place, turn in enumerate(turns):
             by_dialogue[turn.dialogue].append(place)
         self._dialogues = [np.array(places) for places in by_dialogue.values()]
-        # An unknown speaker is nobody else.
-        self._speakers = np.array(
-            [numbers.setdefault(turn.speaker, place) if turn.speaker else place for place, turn in enumerate(turns)]
-        )
+        numbers: dict[str, int] = {}
+        self._speakers = torch.tensor([numbers.setdefault(turn.speaker, len(numbers)) for turn in turns])
+
+    def __len__(self) -> int:
+        return len(self._speakers)
 
     def passages(self, targets: NDArray[np.intp]) -> list[Passage]:
-        """Each of `targets` is a target in exactly one."""
-        wanted = np.zeros(len(self._speakers), bool)
+        """Each of `targets` is a target in exactly one. The cuts are the same whichever turns are asked for."""
+        wanted = np.zeros(len(self), bool)
         wanted[targets] = True
+        earlier, later = self._window
+        step = PASSAGE_TURNS if earlier else 1  # with no context, not even a recurrent head gets any
         passages = []
         for dialogue in self._dialogues:
-            for start in range(0, len(dialogue), PASSAGE_TURNS):
-                if len(own := start + np.flatnonzero(wanted[dialogue[start : start + PASSAGE_TURNS]])):
-                    span = np.arange(max(0, own[0] - self.context), own[-1] + 1)
-                    passages.append(Passage(dialogue[span], wanted[dialogue[span]] & (span >= start)))
+            for start in range(0, len(dialogue), step):
+                if wanted[dialogue[start : start + step]].any():
+                    span = np.arange(max(0, start - earlier), min(len(dialogue), start + step + later))
+                    is_own = (span >= start) & (span < start + step)
+                    passages.append(Passage(dialogue[span], wanted[dialogue[span]] & is_own))
         return passages
 
     def batch(self, passages: Sequence[Passage]) -> Batch:
         turns = np.concatenate([passage.turns for passage in passages])
-        owner = np.repeat(np.arange(len(passages)), [len(passage.turns) for passage in passages])
-        distance = np.arange(len(turns))[:, None] - np.arange(len(turns))
-        visible = (owner[:, None] == owner) & (distance >= 0) & (distance <= self.context)
-        speakers, rows = self._speakers[turns], torch.from_numpy(turns)
-
-        def moved(array: NDArray[np.generic]) -> torch.Tensor:
-            return torch.from_numpy(array).to(self.device)
-
+        rows = torch.from_numpy(turns)
         return Batch(
             turns=turns,
-            is_target=moved(np.concatenate([passage.is_target for passage in passages])),
-            values={
-                m: values.index_select(0, rows).to(self.device).float() for m, (values, _) in self.features.items()
-            },
-            masks={m: mask[rows].to(self.device) for m, (_, mask) in self.features.items()},
-            visible=moved(visible),
-            distance=moved(distance),
-            same_speaker=moved(speakers[:, None] == speakers),
+            lengths=[len(passage.turns) for passage in passages],
+            is_target=torch.from_numpy(np.concatenate([passage.is_target for passage in passages])).to(self.device),
+            speakers=self._speakers[rows].to(self.device),
+            values={m: values.index_select(0, rows).to(self.device).float() for m, (values, _) in self._inputs.items()},
+            masks={m: mask[rows].to(self.device) for m, (_, mask) in self._inputs.items()},
+            window=self._window,
         )
 
 
-def grouped(passages: Sequence[Passage], size: int) -> Iterator[list[Passage]]:
+def grouped(passages: Sequence[Passage], size: int) -> list[list[Passage]]:
     """Runs of passages with about `size` targets each, and no small one left over at the end."""
-    counts = np.array([np.count_nonzero(passage.is_target) for passage in passages])
+    if not passages:
+        return []
+    # Where labels are sparse, context counts too, which keeps a batch's attention within bounds.
+    counts = np.array([max(np.count_nonzero(p.is_target), len(p.turns) / MAX_CONTEXT_RATIO) for p in passages])
     groups = max(1, round(counts.sum() / size))
     numbers = (np.cumsum(counts) - counts) * groups // counts.sum()
-    for places in np.split(np.arange(len(passages)), np.flatnonzero(np.diff(numbers)) + 1):
-        yield [passages[place] for place in places]
+    starts = [0, *(np.flatnonzero(np.diff(numbers)) + 1), len(passages)]
+    return [list(passages[start:stop]) for start, stop in itertools.pairwise(starts)]

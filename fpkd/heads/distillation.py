@@ -6,7 +6,7 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from fpkd.heads.batches import Batch
-from fpkd.heads.models import Output
+from fpkd.heads.models.interface import Output
 from fpkd.heads.settings import FitSettings
 
 

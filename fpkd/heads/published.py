@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from fpkd.cache.index import Index
 from fpkd.cache.turn import MODALITIES, Modality
+from fpkd.heads.settings import FitSettings
 from fpkd.heads.splits import Division
 
 # Weighted F1 on the test split: Tables 2 and 3 of Cai et al. (2024).
@@ -17,21 +18,23 @@ WEIGHTED_F1: dict[tuple[str, str | None], dict[tuple[Modality, ...], float]] = {
         ("audio",): 42.56,
     },
 }
+WITHOUT_FPA = {"meld": 66.10}
+DIALOGUE_RNN = {"meld": 57.03, "iemocap": 62.75}
 ENCODERS = {"text": "SimCSE", "audio": "data2vec", "video": "TimeSformer"}
 
 
 @dataclass(frozen=True)
 class PaperFigure:
-    weighted_f1: float  # with all three modalities
-    same_modalities: float | None  # from its ablations, where the run has fewer
+    weighted_f1: float  # FP-KDNet's, with all three modalities
+    counterpart: float | None  # of the paper's row that is like this run: an ablation, or DialogueRNN
     differences: list[str]
 
 
-def paper_figure(index: Index, division: Division, modalities: tuple[Modality, ...], head: str) -> PaperFigure | None:
+def paper_figure(index: Index, division: Division, settings: FitSettings) -> PaperFigure | None:
     """None unless the protocol, the turns and the split are the paper's."""
-    source = index.source
+    source, modalities = index.source, settings.modalities or ()
     figures = WEIGHTED_F1.get((source.kind, source.protocol))
-    if not figures or source.deviations or not division.is_given:
+    if not figures or source.deviations or settings.label_map or not division.is_given:
         return None
     differences = ["frozen encoders"]
     for modality in modalities:
@@ -40,8 +43,17 @@ def paper_figure(index: Index, division: Division, modalities: tuple[Modality, .
             differences.append(f"{model} for {ENCODERS[modality]}")
     if left_out := [modality for modality in MODALITIES if modality not in modalities]:
         differences.append(f"no {' or '.join(left_out)}")
-    if head != "paper":
-        differences.append(f"the {head} head")
+    if settings.head != "paper":
+        differences.append(f"the {settings.head} head")
     if modalities != ("text",):
         differences += [f"{name} {choice}" for name, choice in source.choices.items()]
-    return PaperFigure(figures[MODALITIES], figures.get(modalities) if left_out else None, differences)
+
+    counterpart = None
+    if settings.head == "dialoguernn":
+        counterpart = DIALOGUE_RNN[source.kind]
+    elif settings.head in ("fpkd", "paper") and settings.beta and settings.context:
+        if settings.fpa or "video" not in modalities:
+            counterpart = figures.get(modalities)
+        elif modalities == MODALITIES:
+            counterpart = WITHOUT_FPA.get(source.kind)
+    return PaperFigure(figures[MODALITIES], counterpart, differences)

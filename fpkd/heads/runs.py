@@ -5,87 +5,114 @@ import itertools
 import json
 import shutil
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from fpkd.cache.files import write_json
-from fpkd.cache.turn import Modality
+from fpkd.cache.index import Index, plain_name
 from fpkd.errors import FpkdError
-from fpkd.heads.models import HEADS, Head
+from fpkd.heads.models import head_class
 from fpkd.heads.scaling import Scaler
-from fpkd.heads.settings import FitSettings
+from fpkd.heads.settings import FitSettings, write_settings
+from fpkd.heads.training import Trained
 from fpkd.versions import library_versions
 
 RUNS = Path("runs")
 FORMAT_VERSION = 1
 LIBRARIES = ("fpkd", "torch", "numpy", "h5py", "safetensors")
-
-
-class SavedHead(NamedTuple):
-    head: Head
-    scalers: dict[Modality, Scaler]
-    classes: list[str]  # those that its training turns had, in the order of its outputs
+CLAIM = ".unfinished"
 
 
 def free_name(parent: Path, stem: str) -> Path:
-    return next(path for number in itertools.count(1) if not (path := parent / f"{stem}-{number:03}").exists())
+    names = (parent / f"{plain_name(stem)}-{number:03}" for number in itertools.count(1))
+    return next(path for path in names if not path.exists())
 
 
 @contextlib.contextmanager
 def new_run(out: str | Path | None, stem: str) -> Iterator[Path]:
-    """Claims `out`, or else the first free `runs/<stem>-<number>`. A fit that fails leaves nothing behind."""
+    """Claims `out`, or else the first free `runs/<stem>-<number>`. Work that fails leaves no weights behind."""
     while True:
         folder = Path(out).expanduser() if out else free_name(RUNS, stem)
-        existed = folder.exists()
-        if out and existed and (not folder.is_dir() or any(folder.iterdir())):
+        if out and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise FpkdError(f"{out} already exists, and a run never overwrites anything. Give --out a new folder.")
         folder.mkdir(parents=True, exist_ok=True)
-        with contextlib.suppress(FileExistsError):  # another fit was quicker
-            (folder / "weights").mkdir()
+        with contextlib.suppress(FileExistsError):  # another process was quicker
+            (folder / CLAIM).touch(exist_ok=False)
             break
     try:
         yield folder
     except BaseException:
-        shutil.rmtree(folder / "weights" if existed else folder)
+        shutil.rmtree(folder / "weights", ignore_errors=True)
         raise
+    finally:
+        (folder / CLAIM).unlink()
+        with contextlib.suppress(OSError):  # unless it is empty
+            folder.rmdir()
 
 
-def save_head(run: Path, fold: int, seed: int, saved: SavedHead) -> str:
-    """Returns the file's name within the run."""
+def save_head(run: Path, fold: int, seed: int, trained: Trained) -> dict[str, Any]:
+    """Returns what the run's record needs for loading it."""
     name = f"weights/fold{fold}-seed{seed}.safetensors"
-    tensors = {f"head.{key}": value.cpu() for key, value in saved.head.state_dict().items()}
-    for modality, scaler in saved.scalers.items():
+    # Copies, because a user's head may tie weights or hold them as views.
+    tensors = {f"head.{key}": value.cpu().contiguous().clone() for key, value in trained.head.state_dict().items()}
+    for modality, scaler in trained.scalers.items():
         tensors |= {f"scaler.{modality}.{part}": value for part, value in scaler._asdict().items()}
+    (run / "weights").mkdir(exist_ok=True)
     save_file(tensors, run / name)
-    return name
+    return {"fold": fold, "seed": seed, "weights": name, "classes": trained.classes, "temperature": trained.temperature}
+
+
+def write_metrics(run: Path, result: Any) -> None:
+    write_json(run / "metrics.json", {name: v for name, v in asdict(result).items() if not isinstance(v, Path)})
 
 
 def write_record(run: Path, settings: FitSettings, record: Mapping[str, Any]) -> None:
     """`run.json` comes last, and so marks a run as finished."""
-    chosen = settings.model_dump(exclude_none=True)
-    lines = (f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in chosen.items())
-    (run / "settings.toml").write_text("".join(lines), encoding="utf-8")
+    write_settings(run / "settings.toml", settings)
     header = {"format": FORMAT_VERSION, "versions": library_versions(*LIBRARIES), "threads": torch.get_num_threads()}
     write_json(run / "run.json", {**header, "settings": settings.model_dump(), **record})
 
 
-def load_heads(run: Path) -> list[SavedHead]:
-    """Every head of a finished run, in the order of its record."""
-    record = json.loads((run / "run.json").read_bytes())
+def turn_identities(index: Index) -> list[str]:
+    """Tells a turn by its content in any extraction: the key of its sound, or else of its face, or else its prompt."""
+    columns = [index.columns[modality].keys for modality in ("audio", "video", "text") if modality in index.columns]
+    return [next(filter(None, keys), "")[:16] for keys in zip(*columns, strict=True)]
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    record: dict[str, Any]
+    settings: FitSettings
+
+    def load(self, entry: Mapping[str, Any]) -> Trained:
+        """One of `record["heads"]`."""
+        try:
+            tensors = load_file(self.folder / entry["weights"])
+            scalers = {
+                modality: Scaler(*(tensors.pop(f"scaler.{modality}.{part}") for part in Scaler._fields))
+                for modality in self.settings.modalities or ()
+            }
+            shapes = {modality: tuple(scaler.mean.shape) for modality, scaler in scalers.items()}
+            with torch.random.fork_rng([]):
+                head = head_class(self.settings.head)(shapes, len(entry["classes"]), self.settings)
+            head.load_state_dict({key.removeprefix("head."): value for key, value in tensors.items()})
+        except (SafetensorError, RuntimeError) as error:
+            raise FpkdError(f"Can't load {self.folder / entry['weights']}: {error}") from error
+        return Trained(head.eval(), scalers, entry["classes"], entry["temperature"])
+
+
+def open_run(folder: str | Path) -> Run:
+    folder = Path(folder).expanduser()
+    try:
+        record = json.loads((folder / "run.json").read_bytes())
+    except (OSError, ValueError) as error:
+        raise FpkdError(f"{folder} is not a finished run: {error}") from error
     if record["format"] > FORMAT_VERSION:
-        raise FpkdError(f"The run {run} has format {record['format']}, which needs a newer release of fpkd.")
-    settings = FitSettings.checked(record["settings"], str(run / "run.json"))
-    heads = []
-    for entry in record["heads"]:
-        tensors = load_file(run / entry["weights"])
-        scalers = {
-            modality: Scaler(*(tensors.pop(f"scaler.{modality}.{part}") for part in Scaler._fields))
-            for modality in settings.modalities or ()
-        }
-        head = HEADS[settings.head]({m: s.mean.shape for m, s in scalers.items()}, len(entry["classes"]), settings)
-        head.load_state_dict({key.removeprefix("head."): value for key, value in tensors.items()})
-        heads.append(SavedHead(head.eval(), scalers, entry["classes"]))
-    return heads
+        raise FpkdError(f"The run {folder} has format {record['format']}, which needs a newer release of fpkd.")
+    return Run(folder, record, FitSettings.checked(record["settings"], str(folder / "run.json")))

@@ -1,12 +1,17 @@
 """Every setting of `fit`, declared once for the command line, TOML files and Python."""
 
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
 
+import tomli_w
 from pydantic import BeforeValidator, Field, model_validator
 
+from fpkd.cache.files import published
 from fpkd.cache.turn import Modality, parse_modalities
 from fpkd.errors import FpkdError
-from fpkd.settings import Settings
+from fpkd.heads.labels import parse_label_map
+from fpkd.settings import Settings, read_toml
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 
@@ -16,17 +21,21 @@ def _modalities(names: Any) -> Any:
 
 
 class FitSettings(Settings):
-    head: Literal["fpkd", "paper"] = "fpkd"
+    head: str = "fpkd"
     modalities: Annotated[tuple[Modality, ...] | None, BeforeValidator(_modalities)] = None  # by default, all cached
 
     seeds: int = Field(3, ge=1)
     first_seed: int = Field(0, ge=0, le=2**32)
     folds: int | None = Field(None, ge=2)
     group_by: str | None = None
+    retrain: bool = True  # on train and dev together, where dev was carved from train
+    label_map: Annotated[dict[str, str], BeforeValidator(parse_label_map)] = Field(default_factory=dict)
 
     width: int = Field(256, ge=1)
     attention_heads: int = Field(4, ge=1)
     context: int = Field(64, ge=0)  # earlier turns that a turn attends to
+    later_turns: bool = False  # and as many later ones
+    fpa: bool = True
     input_dropout: Share = 0.3
     dropout: Share = 0.4
     modality_dropout: Share = 0.1  # the default head only
@@ -46,6 +55,18 @@ class FitSettings(Settings):
         if self.width % self.attention_heads:
             raise ValueError(f"width ({self.width}) must be a multiple of attention_heads ({self.attention_heads})")
         return self
+
+
+def gather_settings(config: str | Path | None, overrides: Mapping[str, Any]) -> FitSettings:
+    """Overrides win over the file, unless they are None."""
+    values = read_toml(Path(config).expanduser()) if config else {}
+    values |= {name: value for name, value in overrides.items() if value is not None}
+    return FitSettings.checked(values, f"{config} or the options" if config else "the options")
+
+
+def write_settings(path: Path, settings: FitSettings) -> None:
+    with published(path) as temporary:
+        temporary.write_bytes(tomli_w.dumps(settings.model_dump(exclude_none=True)).encode())
 
 
 def parse_assignments(assignments: list[str]) -> dict[str, Any]:

@@ -38,6 +38,7 @@ class Division:
     folds: list[Fold]
     rule: str
     is_given: bool  # whether all three splits are the corpus's own
+    is_dev_carved: bool
     speakers: int
     shared_speakers: int  # on both sides of a fold: in its test turns (or else dev), and in those that it learned from
 
@@ -96,7 +97,7 @@ def divide(turns: Sequence[Turn], folds: int | None, group_by: str | None, usual
             speakers(test) & speakers(train, dev_side) if len(test) else speakers(dev_side) & speakers(train)
         )
     }
-    return Division(result, rule, not folds and all(given.values()), len(speakers(labelled)), len(shared))
+    return Division(result, rule, not folds and all(given.values()), not dev, len(speakers(labelled)), len(shared))
 
 
 def _groups(turns: Sequence[Turn], places: list[int], columns: list[str], *, strict: bool) -> Groups:

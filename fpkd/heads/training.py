@@ -2,18 +2,24 @@
 
 import copy
 import math
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import nn
 
+from fpkd.cache.turn import Modality
 from fpkd.errors import FpkdError
 from fpkd.heads.batches import Dialogues, grouped
+from fpkd.heads.calibration import fit_temperature
 from fpkd.heads.distillation import losses
 from fpkd.heads.metrics import weighted_f1
-from fpkd.heads.models import HEADS, Head, Shapes
+from fpkd.heads.models import head_class
+from fpkd.heads.models.interface import run_head
+from fpkd.heads.problem import Lesson, Problem
+from fpkd.heads.scaling import Scaler
 from fpkd.heads.settings import FitSettings
 from fpkd.heads.splits import Places
 
@@ -22,82 +28,93 @@ BATCHES_AN_EPOCH = 8  # at least, for as long as a batch stays within BATCH_SIZE
 BATCH_SIZES = (16, 128)
 MIN_EPOCHS = 10
 MIN_STEPS = 150
+FUSED = "fused"
 
-Labelled = tuple[Places, NDArray[np.intp]]  # turns, and their labels
+
+class DivergedError(FpkdError):
+    pass
 
 
 @dataclass(frozen=True)
 class Epoch:
     classification_loss: float
     feature_loss: float
-    dev_loss: float
-    dev_weighted_f1: float
+    dev_loss: float | None = None
+    dev_weighted_f1: float | None = None
 
 
-class Trained(NamedTuple):
-    head: Head
-    batch_size: int
-    curve: list[Epoch]
-    chosen_epoch: int  # from 1
+@dataclass
+class Trained:
+    head: nn.Module
+    scalers: dict[Modality, Scaler]
+    classes: list[str]  # those that its training turns had, in the order of its outputs
+    temperature: float = 1.0
+    curve: list[Epoch] = field(default_factory=list)
+    kept_epoch: int = 0  # from 1
+
+    @torch.no_grad()
+    def logits(self, dialogues: Dialogues, turns: Places) -> dict[str, torch.Tensor]:
+        """`[turns, own classes]`, under FUSED and under each student's modality."""
+        self.head.eval()
+        empty = torch.zeros(int(turns.max(initial=0)) + 1, len(self.classes))
+        found = {FUSED: empty.clone()}
+        for group in grouped(dialogues.passages(turns), PREDICTION_BATCH):
+            batch = dialogues.batch(group)
+            output = run_head(self.head, batch, len(self.classes))
+            places = batch.turns[batch.is_target.cpu().numpy()]
+            for name, logits in [(FUSED, output.logits), *((m, s.logits) for m, s in output.students.items())]:
+                if name not in found:
+                    found[name] = empty.clone()
+                found[name][places] = logits[batch.is_target].float().cpu()
+        return {name: logits[turns] for name, logits in found.items()}
+
+    def predict(self, dialogues: Dialogues, turns: Places, classes: list[str]) -> dict[str, NDArray[np.float32]]:
+        """Probabilities, `[turns, classes]`, named as by `logits`. A class that the head lacks gets 0."""
+        columns = np.eye(len(classes), dtype=np.float32)[[classes.index(name) for name in self.classes]]
+        logits = self.logits(dialogues, turns)
+        return {name: (values / self.temperature).softmax(1).numpy() @ columns for name, values in logits.items()}
 
 
 def train(
-    dialogues: Dialogues,
-    shapes: Shapes,
-    classes: int,
-    *,
-    train: Labelled,
-    dev: Labelled,
-    settings: FitSettings,
-    seed: int,
+    problem: Problem, lesson: Lesson, settings: FitSettings, seed: int, *, dev: Places | None, keep_best: bool
 ) -> Trained:
-    """Keeps the epoch that is best on dev. A dev label equal to `classes` is one that train does not have."""
-    device, (turns, labels) = dialogues.device, train
-    targets = torch.zeros(turns.max() + 1, dtype=torch.long)
-    targets[turns] = torch.from_numpy(labels)
-    passages = dialogues.passages(turns)
-    batch_size = settings.batch_size or int(np.clip(len(turns) // BATCHES_AN_EPOCH, *BATCH_SIZES))
-    epochs = settings.epochs or max(MIN_EPOCHS, math.ceil(MIN_STEPS / len(list(grouped(passages, batch_size)))))
-    shuffler = np.random.default_rng(seed)
+    """Given `dev`, it scores each epoch there, keeps the best if asked to, and fits the temperature."""
+    device, dialogues = problem.device, problem.dialogues(lesson, settings)
+    shapes = {modality: tuple(scaler.mean.shape) for modality, scaler in lesson.scalers.items()}
+
+    def outputs(turns: Places) -> torch.Tensor:
+        """A class that the lesson does not have gets the number after its last."""
+        labels, known = problem.labels[turns], lesson.known
+        return torch.from_numpy(np.where(np.isin(labels, known), np.searchsorted(known, labels), len(known)))
 
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         torch.manual_seed(seed)
-        head = HEADS[settings.head](shapes, classes, settings).to(device)
-        optimiser = torch.optim.AdamW(head.parameters(), weight_decay=settings.weight_decay, fused=True)
-        curve: list[Epoch] = []
-        best = (-1.0, 0.0, 0, head.state_dict())
-        for epoch in range(epochs):
-            head.train()
-            groups = list(grouped([passages[place] for place in shuffler.permutation(len(passages))], batch_size))
-            sums = torch.zeros(2, device=device)
-            for step, group in enumerate(groups):
-                optimiser.param_groups[0]["lr"] = learning_rate((epoch + (step + 0.5) / len(groups)) / epochs, settings)
-                batch = dialogues.batch(group)
-                loss = losses(head(batch), batch, targets[batch.turns].to(device), settings)
-                optimiser.zero_grad()
-                loss.total.backward()
-                optimiser.step()
-                sums += torch.stack(loss[1:]).detach()
-            if not sums.isfinite().all():
-                raise FpkdError(f"Training diverged in epoch {epoch + 1}. Lower learning_rate.")
+        head = head_class(settings.head)(shapes, len(lesson.known), settings).to(device)
+        trained = Trained(head, lesson.scalers, [problem.classes[label] for label in lesson.known])
+        best, best_state = (-1.0, 0.0), None
+        for classification, feature in _epochs(trained, dialogues, lesson.turns, outputs(lesson.turns), settings, seed):
+            if dev is None:
+                trained.curve.append(Epoch(classification, feature))
+                continue
+            loss, f1 = _judge(trained.logits(dialogues, dev)[FUSED], outputs(dev))
+            trained.curve.append(Epoch(classification, feature, loss, f1))
+            if keep_best and (f1, -loss) > best:
+                best, best_state, trained.kept_epoch = (f1, -loss), copy.deepcopy(head.state_dict()), len(trained.curve)
 
-            dev_loss, f1 = _judge(head, dialogues, dev)
-            classification, feature = (sums / len(groups)).tolist()
-            curve.append(Epoch(classification, feature, dev_loss, f1))
-            if (f1, -dev_loss) > best[:2]:
-                best = (f1, -dev_loss, epoch + 1, copy.deepcopy(head.state_dict()))
-
-    head.load_state_dict(best[3])
-    return Trained(head.eval(), batch_size, curve, best[2])
+    if best_state:
+        head.load_state_dict(best_state)
+    trained.kept_epoch = trained.kept_epoch or len(trained.curve)
+    if dev is not None:
+        known = dev[np.isin(problem.labels[dev], lesson.known)]
+        trained.temperature = fit_temperature(trained.logits(dialogues, known)[FUSED], outputs(known))
+    return trained
 
 
-def _judge(head: Head, dialogues: Dialogues, dev: Labelled) -> tuple[float, float]:
-    """Cross-entropy and weighted F1."""
-    turns, labels = dev
-    probabilities = np.pad(predict(head, dialogues, turns), ((0, 0), (0, 1)))
-    known = labels < head.classifier.out_features
-    loss = -np.log(probabilities[known, labels[known]] + 1e-9).sum() / max(known.sum(), 1)
-    return float(loss), weighted_f1(labels, probabilities.argmax(1), probabilities.shape[1])
+def schedule(dialogues: Dialogues, turns: Places, settings: FitSettings) -> tuple[int, int]:
+    """The batch size and the number of epochs. Unless set, a small corpus gets smaller batches and more epochs."""
+    batch_size = settings.batch_size or int(np.clip(len(turns) // BATCHES_AN_EPOCH, *BATCH_SIZES))
+    steps = len(grouped(dialogues.passages(turns), batch_size))
+    return batch_size, settings.epochs or max(MIN_EPOCHS, math.ceil(MIN_STEPS / steps))
 
 
 def learning_rate(progress: float, settings: FitSettings) -> float:
@@ -106,13 +123,35 @@ def learning_rate(progress: float, settings: FitSettings) -> float:
     return settings.learning_rate * min(rise, (1 - progress) / (1 - settings.warmup))
 
 
-@torch.no_grad()
-def predict(head: Head, dialogues: Dialogues, turns: Places) -> NDArray[np.float32]:
-    """Probabilities, `[turns, classes]`."""
-    head.eval()
-    result = np.zeros((turns.max(initial=0) + 1, head.classifier.out_features), np.float32)
-    for group in grouped(dialogues.passages(turns), PREDICTION_BATCH) if len(turns) else ():
-        batch = dialogues.batch(group)
-        is_target = batch.is_target.cpu().numpy()
-        result[batch.turns[is_target]] = head(batch).logits.softmax(1).cpu().numpy()[is_target]
-    return result[turns]
+def _epochs(
+    trained: Trained, dialogues: Dialogues, turns: Places, labels: torch.Tensor, settings: FitSettings, seed: int
+) -> Iterator[list[float]]:
+    """Trains, and after each epoch gives its mean classification and feature loss."""
+    head, device = trained.head, dialogues.device
+    targets = torch.zeros(len(dialogues), dtype=torch.long)
+    targets[turns] = labels
+    passages, shuffler = dialogues.passages(turns), np.random.default_rng(seed)
+    batch_size, epochs = schedule(dialogues, turns, settings)
+    optimiser = torch.optim.AdamW(head.parameters(), weight_decay=settings.weight_decay, fused=True)
+    for epoch in range(epochs):
+        head.train()
+        groups = grouped([passages[place] for place in shuffler.permutation(len(passages))], batch_size)
+        sums = torch.zeros(2, device=device)
+        for step, group in enumerate(groups):
+            optimiser.param_groups[0]["lr"] = learning_rate((epoch + (step + 0.5) / len(groups)) / epochs, settings)
+            batch = dialogues.batch(group)
+            loss = losses(run_head(head, batch, len(trained.classes)), batch, targets[batch.turns].to(device), settings)
+            optimiser.zero_grad()
+            loss.total.backward()
+            optimiser.step()
+            sums += torch.stack(loss[1:]).detach()
+        if not sums.isfinite().all():
+            raise DivergedError(f"Training diverged in epoch {epoch + 1}. Lower learning_rate.")
+        yield (sums / len(groups)).tolist()
+
+
+def _judge(logits: torch.Tensor, labels: torch.Tensor) -> tuple[float, float]:
+    """Cross-entropy and weighted F1."""
+    classes = logits.shape[1]
+    loss = nn.functional.cross_entropy(logits, labels, ignore_index=classes).nan_to_num()
+    return float(loss), weighted_f1(labels.numpy(), logits.argmax(1).numpy(), classes + 1)

@@ -4,11 +4,16 @@ import csv
 import dataclasses
 
 import numpy as np
+import torch
 
-from fpkd.cache.features import Absent, Cause, Feature
+import fpkd
+from fpkd.cache.features import Absent, Cause, Feature, digest
 from fpkd.cache.folder import Cache
 from fpkd.cache.index import Column, Index, Source
 from fpkd.cache.turn import Turn
+from fpkd.heads.batches import Dialogues
+from fpkd.heads.runs import open_run
+from fpkd.heads.scaling import scaled
 
 SHAPES = {"text": (2, 64), "audio": (3, 64), "video": (4, 4, 64)}
 # Like an encoder, a planted fact moves every dimension a little. There is one pattern for each class, and one spare.
@@ -38,14 +43,16 @@ class Made:
     def places(self, split):
         return [place for place, turn in enumerate(self.turns) if turn.split == split]
 
-    def write(self, folder, dataset="made", source=None):
+    def write(self, folder, dataset="made", source=None, model="noise"):
         cache = Cache(folder)
         cache.create()
         columns = {}
         for modality, values in self.values.items():
-            fingerprint = {"modality": modality, "model": f"noise for {dataset}", "precision": "float32"}
+            fingerprint = {"modality": modality, "model": model, "precision": "float32"}
             gone = self.absent.get(modality, ())
-            entries = [Absent(Cause.NOT_GIVEN) if n in gone else f"{n:032}" for n in range(len(values))]
+            entries = [
+                Absent(Cause.NOT_GIVEN) if n in gone else digest(row.tobytes().hex()) for n, row in enumerate(values)
+            ]
             pairs = zip(entries, values.astype(np.float16), strict=True)
             cache.store(fingerprint).write({key: Feature(row) for key, row in pairs if isinstance(key, str)})
             columns[modality] = Column(fingerprint, {"model": "noise"}, {}, entries)
@@ -68,6 +75,14 @@ def make(dialogues=40, length=6, modalities=tuple(SHAPES), *, splits=True, seed=
         for number, label in enumerate(labels)
     ]
     return Made(turns, labels, {m: rng.normal(size=(len(turns), *SHAPES[m])) for m in modalities}, {})
+
+
+def reloaded(run):
+    """A run's first head, and the default cache's turns as that head sees them."""
+    run, extraction = open_run(run), fpkd.open_cache()
+    trained = run.load(run.record["heads"][0])
+    inputs = {m: scaled(m, extraction.features(m), scaler) for m, scaler in trained.scalers.items()}
+    return trained, Dialogues(extraction.turns, inputs, run.settings, torch.device("cpu"))
 
 
 def read_csv(path):

@@ -50,8 +50,8 @@ class TurnBias(nn.Module):
         self.weight = nn.Parameter(torch.tensor([self.STARTS[head % 4] for head in range(heads)], dtype=torch.float))
 
     def forward(self, batch: Batch) -> torch.Tensor:
-        distance = batch.distance.clamp_min(0)
-        facts = torch.stack([distance == 0, distance == 1, batch.same_speaker, distance.log1p()])
+        distance = batch.distance.abs()
+        facts = torch.stack([distance == 0, distance == 1, batch.speakers[:, None] == batch.speakers, distance.log1p()])
         return torch.einsum("hf,fqk->hqk", self.weight, facts) + visibility(batch)
 
 
@@ -66,4 +66,4 @@ class ModalityAttention(nn.Module):
         """From `[turns, modalities, width]` and `[turns, modalities]` to `[turns, width]`."""
         scores: torch.Tensor = self.score(vectors)
         weights = scores.masked_fill(~present[..., None], torch.finfo(scores.dtype).min).softmax(1)
-        return (weights[..., None] * vectors.unflatten(2, (scores.shape[-1], -1))).sum(1).flatten(1)
+        return (weights[..., None] * vectors.view(*scores.shape, -1)).sum(1).flatten(1)

@@ -1,33 +1,21 @@
-"""The heads: adapters, fusion and the classifier (eq. 15 and 16), put together."""
+"""FP-KDNet's two heads: adapters, fusion and the classifier (eq. 15 and 16), put together."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import torch
 from torch import nn
 
 from fpkd.cache.turn import MODALITIES, Modality
-from fpkd.heads.adapters import Adapter
 from fpkd.heads.batches import Batch
-from fpkd.heads.fusion import DialogueAttention, ModalityAttention, TurnBias, visibility
+from fpkd.heads.models.adapters import Adapter
+from fpkd.heads.models.fusion import DialogueAttention, ModalityAttention, TurnBias, visibility
+from fpkd.heads.models.interface import Output, Shapes, StudentOutput
 from fpkd.heads.settings import FitSettings
 
-Shapes = Mapping[Modality, tuple[int, ...]]  # of one turn's standardised feature, or one frame's
 STUDENTS: tuple[Modality, ...] = ("audio", "video")
 
 
-class StudentOutput(NamedTuple):
-    logits: torch.Tensor
-    feature: torch.Tensor | None  # as wide as the teacher's; None in a run without text
-
-
-class Output(NamedTuple):
-    logits: torch.Tensor  # [turns, classes]
-    students: dict[Modality, StudentOutput]
-    face_weights: torch.Tensor | None  # FPA's, [turns, frames, regions]
-
-
-class Head(nn.Module):
+class FpkdNet(nn.Module):
     """What both heads have: an adapter and a classifier for each student, and a placeholder for each modality."""
 
     def __init__(
@@ -73,7 +61,7 @@ class Head(nn.Module):
         ]
 
 
-class PaperHead(Head):
+class PaperHead(FpkdNet):
     """The teacher's vector as it is, the students' at its width, eq. 14 over the dialogue, and one linear layer."""
 
     def __init__(self, shapes: Shapes, classes: int, settings: FitSettings) -> None:
@@ -91,7 +79,7 @@ class PaperHead(Head):
         return self.attention(text, torch.cat([face, audio], dim=1), visibility(batch)), text, audio, face
 
 
-class FpkdHead(Head):
+class FpkdHead(FpkdNet):
     """Adds an adapter for text, attention over a turn's own modalities, turn order, and modality dropout."""
 
     def __init__(self, shapes: Shapes, classes: int, settings: FitSettings) -> None:
@@ -114,9 +102,6 @@ class FpkdHead(Head):
         own = self.own(torch.stack([text, audio, face], dim=1), present)
         context = self.attention(own, torch.cat([face, audio], dim=1), self.bias(batch))
         return own + self.dropout(context), text, audio, face
-
-
-HEADS = {"fpkd": FpkdHead, "paper": PaperHead}
 
 
 def _present(batch: Batch) -> torch.Tensor:

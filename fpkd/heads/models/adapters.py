@@ -5,7 +5,7 @@ import math
 import torch
 from torch import nn
 
-from fpkd.heads.fpa import FacialPerceptionAttention
+from fpkd.heads.models.fpa import FacialPerceptionAttention
 from fpkd.heads.settings import FitSettings
 
 
@@ -14,7 +14,7 @@ class Adapter(nn.Module):
 
     def __init__(self, shape: tuple[int, ...], settings: FitSettings, *, is_face: bool) -> None:
         super().__init__()
-        self.fpa = FacialPerceptionAttention(*shape) if is_face else None
+        self.fpa = FacialPerceptionAttention(*shape).requires_grad_(settings.fpa) if is_face else None
         self.layers = nn.Sequential(
             nn.Dropout(settings.input_dropout), nn.Linear(math.prod(shape), settings.width), nn.GELU()
         )

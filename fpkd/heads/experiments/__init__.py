@@ -1,0 +1,1 @@
+"""Experiments on top of `fit`, all from the cache."""

@@ -1,0 +1,66 @@
+"""DialogueRNN (Majumder et al., 2019), in its base form, where a listener's state stays as it is."""
+
+import torch
+from torch import nn
+from torch.nn.functional import one_hot
+from torch.nn.utils.rnn import pad_sequence
+
+from fpkd.heads.batches import Batch
+from fpkd.heads.models.baselines import hidden_layer, joined_width
+from fpkd.heads.models.interface import Shapes
+from fpkd.heads.settings import FitSettings
+
+
+class Recurrence(nn.Module):
+    """Three GRUs: one for the state of the conversation, one for each party's, and one for the emotion."""
+
+    def __init__(self, turn_width: int, width: int) -> None:
+        super().__init__()
+        self.conversation = nn.GRUCell(turn_width + width, width)
+        self.party = nn.GRUCell(turn_width + width, width)
+        self.emotion = nn.GRUCell(width, width)
+        self.attention = nn.Linear(turn_width, width, bias=False)
+
+    def forward(self, passages: list[torch.Tensor], speakers: list[torch.Tensor]) -> list[torch.Tensor]:
+        turns = pad_sequence(passages)  # [steps, passages, width]
+        speaks = one_hot(pad_sequence(speakers))[..., None].to(turns.dtype)  # [steps, passages, parties, 1]
+        conversation = emotion = context = turns.new_zeros(len(passages), self.emotion.hidden_size)
+        parties = torch.zeros_like(speaks[0] * emotion[:, None])
+        history: list[torch.Tensor] = []
+        emotions = []
+        for turn, query, speaker in zip(turns, self.attention(turns), speaks, strict=True):
+            own = (parties * speaker).sum(1)
+            if history:
+                earlier = torch.stack(history)
+                context = ((earlier * query).sum(2, keepdim=True).softmax(0) * earlier).sum(0)
+            history.append(conversation := self.conversation(torch.cat([turn, own], 1), conversation))
+            own = self.party(torch.cat([turn, context], 1), own)
+            parties = torch.lerp(parties, own[:, None], speaker)
+            emotions.append(emotion := self.emotion(own, emotion))
+        return [states[: len(passage)] for states, passage in zip(torch.stack(emotions, 1), passages, strict=True)]
+
+
+class DialogueRnnHead(nn.Module):
+    """With `later_turns` it is BiDialogueRNN: a second recurrence runs backwards."""
+
+    def __init__(self, shapes: Shapes, classes: int, settings: FitSettings) -> None:
+        super().__init__()
+        width, directions = settings.width, 2 if settings.later_turns else 1
+        self.turns = hidden_layer(joined_width(shapes), settings)
+        self.recurrences = nn.ModuleList(Recurrence(width, width) for _ in range(directions))
+        self.classifier = nn.Sequential(
+            nn.Linear(directions * width, width), nn.ReLU(), nn.Dropout(settings.dropout), nn.Linear(width, classes)
+        )
+
+    def forward(self, batch: Batch) -> torch.Tensor:
+        passages = list(self.turns(batch.joined()).split(batch.lengths))
+        speakers = [numbers.unique(return_inverse=True)[1] for numbers in batch.speakers.split(batch.lengths)]
+        states = [torch.cat(self.recurrences[0](passages, speakers))]
+        if len(self.recurrences) > 1:
+            states.append(torch.cat(_reversed(self.recurrences[1](_reversed(passages), _reversed(speakers)))))
+        logits: torch.Tensor = self.classifier(torch.cat(states, dim=1))
+        return logits
+
+
+def _reversed(passages: list[torch.Tensor]) -> list[torch.Tensor]:
+    return [passage.flip(0) for passage in passages]

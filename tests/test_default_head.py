@@ -1,0 +1,73 @@
+"""What the default head promises, on generated features whose answer is known."""
+
+import dataclasses
+
+import numpy as np
+from sklearn.metrics import f1_score
+from support.caches import CLASSES, PATTERNS, make
+
+import fpkd
+
+
+def fit(made=None, **settings):
+    return fpkd.fit(cache=made.write("fpkd-cache") if made else "fpkd-cache", **{"seeds": 1, "quiet": True} | settings)
+
+
+def test_a_useless_modality_does_not_hurt():
+    made = make(600, length=5).plant("audio", strength=0.12)
+    fused, alone = fit(made, seeds=2), fit(modalities="audio", seeds=2)
+    assert 70 < alone.test.weighted_f1 < 95
+    assert fused.test.weighted_f1 >= alone.test.weighted_f1 - 1
+
+
+def test_it_still_works_when_any_one_modality_is_absent():
+    made = make(200).plant("text", strength=1).plant("audio", strength=0.25).plant("video", strength=0.1)
+    run = fit(made).run
+    for left in ("audio,video", "text,video", "text,audio"):
+        assert fpkd.evaluate(run, "made", modalities=left).test.weighted_f1 > 90
+
+
+def test_probabilities_are_calibrated():
+    made = make(800, length=5, modalities=["audio"]).plant("audio", strength=0.06)
+    result = fit(made, label_smoothing=0.6)  # which alone would leave them far too flat
+    assert 50 < result.test.accuracy < 80
+    assert result.test.calibration_error < 6
+
+
+def test_students_score_higher_with_a_strong_teacher_when_labels_are_few():
+    """The label is the largest of three hidden quantities. Text shows them cleanly, and audio and face under noise."""
+    made, rng = make(1000, length=1), np.random.default_rng(1)
+    hidden = rng.normal(size=(1000, 3))
+    for modality, strength in {"text": 3, "audio": 0.2, "video": 0.1}.items():
+        values = made.values[modality]
+        values += strength * (hidden @ PATTERNS[:3]).reshape(1000, *[1] * (values.ndim - 2), -1)
+    for place, label in enumerate(hidden.argmax(1)):
+        made.change([place], label=CLASSES[label], split="train" if place < 90 else "dev" if place < 200 else "test")
+    taught, untaught = fit(made, seeds=5), fit(seeds=5, beta=0)
+    for student in ("audio", "video"):
+        gain = taught.students[student].weighted_f1 - untaught.students[student].weighted_f1
+        print(student, taught.students[student], untaught.students[student])
+        assert gain > taught.students[student].weighted_f1_sd + untaught.students[student].weighted_f1_sd
+
+
+def test_long_dialogues_with_lasting_moods_come_close_to_the_best_possible():
+    """Each speaker's mood is a Markov chain, so the forward algorithm gives the best causal guess."""
+    length, stay, strength = 200, 0.95, 0.07
+    made, rng = make(40, length, modalities=["text"]), np.random.default_rng(1)
+    moves = np.full((3, 3), (1 - stay) / 2) + np.eye(3) * (stay - (1 - stay) / 2)
+    moods, beliefs, best = {}, {}, []
+    for place, turn in enumerate(made.turns):
+        who = turn.dialogue, rng.integers(2)
+        mood = moods[who] = made.labels[place] = rng.choice(3, p=moves[moods[who]] if who in moods else None)
+        made.turns[place] = dataclasses.replace(turn, speaker=str(who), label=CLASSES[mood])
+        made.values["text"][place] += strength * PATTERNS[mood]
+        evidence = np.exp(strength * PATTERNS[:3] @ made.values["text"][place].sum(0))
+        belief = (beliefs.get(who, np.ones(3)) @ moves) * evidence
+        beliefs[who] = belief / belief.sum()
+        best.append(belief.argmax())
+    test = made.places("test")
+    ceiling = 100 * f1_score(made.labels[test], np.array(best)[test], average="weighted")
+    ours, alone = fit(made).test.weighted_f1, fit(context=0).test.weighted_f1
+    print(ceiling, ours, alone)
+    assert alone < ceiling - 15
+    assert ours > ceiling - 3
