@@ -14,8 +14,10 @@ def fit(made=None, **settings):
 
 
 def test_a_useless_modality_does_not_hurt():
-    made = make(600, length=5).plant("audio", strength=0.12)
+    made = make(2000, length=5).plant("audio", strength=0.12)
+    made.change(range(3000, 10000), split="test")  # enough to tell one point
     fused, alone = fit(made, seeds=2), fit(modalities="audio", seeds=2)
+    print(fused.test.weighted_f1, alone.test.weighted_f1)
     assert 70 < alone.test.weighted_f1 < 95
     assert fused.test.weighted_f1 >= alone.test.weighted_f1 - 1
 
@@ -35,19 +37,23 @@ def test_probabilities_are_calibrated():
 
 
 def test_students_score_higher_with_a_strong_teacher_when_labels_are_few():
-    """The label is the largest of three hidden quantities. Text shows them cleanly, and audio and face under noise."""
+    """Eight emotions lie on a circle, which text shows cleanly, and audio and face under noise. Of the 120
+    labels to learn from, 40% are drawn at random, as if the raters had disagreed."""
+    labelled, wrong = 120, 0.4
     made, rng = make(1000, length=1), np.random.default_rng(1)
-    hidden = rng.normal(size=(1000, 3))
-    for modality, strength in {"text": 3, "audio": 0.2, "video": 0.1}.items():
+    emotions = rng.integers(8, size=1000)
+    circle = 1.4 * np.c_[np.cos(emotions * np.pi / 4), np.sin(emotions * np.pi / 4)]
+    for modality, strength in {"text": 3, "audio": 0.5, "video": 0.25}.items():
         values = made.values[modality]
-        values += strength * (hidden @ PATTERNS[:3]).reshape(1000, *[1] * (values.ndim - 2), -1)
-    for place, label in enumerate(hidden.argmax(1)):
-        made.change([place], label=CLASSES[label], split="train" if place < 90 else "dev" if place < 200 else "test")
-    taught, untaught = fit(made, seeds=5), fit(seeds=5, beta=0)
-    for student in ("audio", "video"):
-        gain = taught.students[student].weighted_f1 - untaught.students[student].weighted_f1
-        print(student, taught.students[student], untaught.students[student])
-        assert gain > taught.students[student].weighted_f1_sd + untaught.students[student].weighted_f1_sd
+        values += strength * (circle @ PATTERNS[:2]).reshape(1000, *[1] * (values.ndim - 2), -1)
+    for place, emotion in enumerate(emotions):
+        label = rng.integers(8) if place < labelled and rng.random() < wrong else emotion
+        made.change([place], label=str(label), split="train" if place < labelled else "test")
+    taught, untaught = fit(made, seeds=5).students, fit(seeds=5, beta=0).students
+    for name in ("audio", "video"):
+        scores = [(students[name].weighted_f1, students[name].weighted_f1_sd) for students in (taught, untaught)]
+        print(name, "with and without distillation:", np.round(scores, 1).tolist())
+        assert scores[0][0] - scores[1][0] > scores[0][1] + scores[1][1]
 
 
 def test_long_dialogues_with_lasting_moods_come_close_to_the_best_possible():
@@ -68,6 +74,6 @@ def test_long_dialogues_with_lasting_moods_come_close_to_the_best_possible():
     test = made.places("test")
     ceiling = 100 * f1_score(made.labels[test], np.array(best)[test], average="weighted")
     ours, alone = fit(made).test.weighted_f1, fit(context=0).test.weighted_f1
-    print(ceiling, ours, alone)
+    print(f"best possible {ceiling:.1f}, the default head {ours:.1f}, with no context {alone:.1f}")
     assert alone < ceiling - 15
     assert ours > ceiling - 3

@@ -8,10 +8,11 @@ from sklearn import metrics
 from fpkd.cache.reading import Features
 from fpkd.cache.turn import Turn
 from fpkd.heads.batches import Dialogues
-from fpkd.heads.calibration import calibration_error, fit_temperature
+from fpkd.heads.calibration import calibration_error, fit_temperature, fit_trust
 from fpkd.heads.distillation import losses
 from fpkd.heads.metrics import score
 from fpkd.heads.models import HEADS
+from fpkd.heads.models.dropout import Dropout
 from fpkd.heads.models.fpa import FacialPerceptionAttention
 from fpkd.heads.models.fusion import DialogueAttention, visibility
 from fpkd.heads.scaling import fit_scaler, scaled
@@ -73,7 +74,7 @@ def test_eq_8_fpa():
     fpa, tokens = randomised(FacialPerceptionAttention(2, 5)), torch.randn(2, 3, 2, 5)
     shares, weights = fpa(tokens, torch.tensor([[True, False, True], [False] * 3]))
     places = [(frame, region) for frame in (0, 2) for region in (0, 1)]
-    query, bias, own = array(fpa.query), array(fpa.bias), array(tokens[0])
+    query, bias, own = fpa.gain * array(fpa.query), array(fpa.bias), array(tokens[0])
     expected = softmax(np.array([query[region] @ own[frame, region] + bias[region] for frame, region in places]))
     assert [weights[0][place].item() for place in places] == pytest.approx(expected, abs=1e-6)
     assert array(shares[0].sum(0)) == pytest.approx(expected @ [own[place] for place in places], abs=1e-6)
@@ -174,3 +175,20 @@ def test_dialoguernn_one_turn_at_a_time():
         emotions.append(recurrence.emotion(parties[speaker], emotions[-1]))
     _, ours = recurrence([torch.randn(6, 8), turns], [torch.zeros(6, dtype=int), torch.tensor(speakers)])
     np.testing.assert_allclose(array(ours), array(torch.stack(emotions[1:])), atol=1e-5)
+
+
+def test_trust_falls_only_for_a_modality_that_misleads_dev():
+    torch.manual_seed(0)
+    labels, trust = torch.randint(3, (500,)), torch.ones(2)
+    views = torch.stack([torch.eye(3)[labels] + torch.randn(500, 3), 2 * torch.randn(500, 3)])
+    fit_trust(trust, [0, 1], lambda: torch.einsum("m,mtc->tc", trust, views), labels)
+    assert trust[0] == 1
+    assert trust[1] <= 0.25
+
+
+def test_dropout_drops_its_share_and_keeps_the_mean():
+    torch.manual_seed(0)
+    dropout, ones = Dropout(0.6), torch.ones(301, 333)
+    assert (dropout(ones) == 0).float().mean().item() == pytest.approx(0.6, abs=0.01)
+    assert dropout(ones).mean().item() == pytest.approx(1, abs=0.02)
+    assert torch.equal(dropout.eval()(ones), ones)

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +70,9 @@ def fit_problem(
     present = {modality: feature.present for modality, feature in problem.features.items()}
     with (
         new_run(out, f"{problem.index.dataset}-{settings.head}") as run,
-        reporter.progress(title, len(division.folds) * settings.seeds, "head") as bar,
+        reporter.progress(
+            title, len(division.folds) * settings.seeds * (1 + takes_dev_back(problem, settings)), "head"
+        ) as bar,
     ):
         predictions, dev, heads = _train_heads(problem, settings, run, bar)
         test = np.concatenate([fold.test for fold in division.folds])
@@ -123,7 +125,7 @@ def _train_heads(
         found = []
         for trial in trials(problem, fold, settings):
             found.append(trial)
-            bar.update(0 if takes_dev_back(problem, settings) else 1)
+            bar.update()
         dev.append([trial.dev for trial in found])
 
         lesson = problem.lesson(np.union1d(fold.train, fold.dev) if takes_dev_back(problem, settings) else fold.train)
@@ -131,7 +133,8 @@ def _train_heads(
         for place, (seed, trained, on_dev) in enumerate(found):
             if takes_dev_back(problem, settings):
                 final = train(problem, lesson, settings, seed, dev=None, keep_best=False)
-                trained = replace(final, temperature=trained.temperature, curve=trained.curve)
+                final.inherit(trained)
+                trained = final
                 bar.update()
             if len(folds) == 1:
                 predictions[FUSED].add(place, fold.dev, on_dev, "dev", number)
@@ -141,6 +144,7 @@ def _train_heads(
                 {
                     **save_head(run, number, seed, trained),
                     "causal": proves_causal(trained.head, dialogues, fold.train, len(trained.classes)),
+                    "trust": trained.trust,
                     "batch_size": schedule(dialogues, lesson.turns, settings)[0],
                     "kept_epoch": trained.kept_epoch,
                     "epochs": [asdict(epoch) for epoch in trained.curve],

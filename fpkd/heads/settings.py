@@ -36,12 +36,12 @@ class FitSettings(Settings):
     context: int = Field(64, ge=0)  # earlier turns that a turn attends to
     later_turns: bool = False  # and as many later ones
     fpa: bool = True
-    input_dropout: Share = 0.3
+    input_dropout: Share = 0.6
     dropout: Share = 0.4
-    modality_dropout: Share = 0.1  # the default head only
+    modality_dropout: Share = 0.3  # the default head only
 
     alpha: float = Field(1.0, gt=0)  # eq. 9
-    beta: float = Field(0.3, ge=0)
+    beta: float = Field(3.0, ge=0)
     label_smoothing: Share = 0.05
 
     learning_rate: float = Field(5e-4, gt=0)

@@ -10,13 +10,14 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from fpkd.cache.turn import Modality
+from fpkd.cache.turn import MODALITIES, Modality
 from fpkd.errors import FpkdError
 from fpkd.heads.batches import Dialogues, grouped
-from fpkd.heads.calibration import fit_temperature
+from fpkd.heads.calibration import fit_temperature, fit_trust
 from fpkd.heads.distillation import losses
 from fpkd.heads.metrics import weighted_f1
 from fpkd.heads.models import head_class
+from fpkd.heads.models.fpkdnet import FpkdHead
 from fpkd.heads.models.interface import run_head
 from fpkd.heads.problem import Lesson, Problem
 from fpkd.heads.scaling import Scaler
@@ -68,6 +69,25 @@ class Trained:
                 found[name][places] = logits[batch.is_target].float().cpu()
         return {name: logits[turns] for name, logits in found.items()}
 
+    def calibrate(self, dialogues: Dialogues, dev: Places, labels: torch.Tensor) -> None:
+        def logits() -> torch.Tensor:
+            return self.logits(dialogues, dev)[FUSED]
+
+        if isinstance(self.head, FpkdHead) and len(self.scalers) > 1 and len(dev) > 1:
+            fit_trust(self.head.trust, map(MODALITIES.index, self.scalers), logits, labels)
+        self.temperature = fit_temperature(logits(), labels)
+
+    def inherit(self, other: "Trained") -> None:
+        """Takes what dev found for `other`, as a head that has learned from dev can't find it itself."""
+        self.temperature, self.curve = other.temperature, other.curve
+        if isinstance(self.head, FpkdHead) and isinstance(other.head, FpkdHead):
+            self.head.trust.copy_(other.head.trust)
+
+    @property
+    def trust(self) -> dict[Modality, float]:
+        own = self.head.trust.tolist() if isinstance(self.head, FpkdHead) else [1.0] * len(MODALITIES)
+        return {modality: round(own[MODALITIES.index(modality)], 4) for modality in self.scalers}
+
     def predict(self, dialogues: Dialogues, turns: Places, classes: list[str]) -> dict[str, NDArray[np.float32]]:
         """Probabilities, `[turns, classes]`, named as by `logits`. A class that the head lacks gets 0."""
         columns = np.eye(len(classes), dtype=np.float32)[[classes.index(name) for name in self.classes]]
@@ -78,7 +98,7 @@ class Trained:
 def train(
     problem: Problem, lesson: Lesson, settings: FitSettings, seed: int, *, dev: Places | None, keep_best: bool
 ) -> Trained:
-    """Given `dev`, it scores each epoch there, keeps the best if asked to, and fits the temperature."""
+    """Given `dev`, it scores each epoch there, keeps the best if asked to, and calibrates."""
     device, dialogues = problem.device, problem.dialogues(lesson, settings)
     shapes = {modality: tuple(scaler.mean.shape) for modality, scaler in lesson.scalers.items()}
 
@@ -106,7 +126,7 @@ def train(
     trained.kept_epoch = trained.kept_epoch or len(trained.curve)
     if dev is not None:
         known = dev[np.isin(problem.labels[dev], lesson.known)]
-        trained.temperature = fit_temperature(trained.logits(dialogues, known)[FUSED], outputs(known))
+        trained.calibrate(dialogues, known, outputs(known))
     return trained
 
 

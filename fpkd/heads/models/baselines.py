@@ -6,6 +6,8 @@ import torch
 from torch import nn
 
 from fpkd.heads.batches import Batch
+from fpkd.heads.models.adapters import InputLayer
+from fpkd.heads.models.dropout import Dropout
 from fpkd.heads.models.interface import Shapes
 from fpkd.heads.settings import FitSettings
 
@@ -16,20 +18,17 @@ def joined_width(shapes: Shapes) -> int:
 
 
 def hidden_layer(inputs: int, settings: FitSettings) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Dropout(settings.input_dropout), nn.Linear(inputs, settings.width), nn.GELU(), nn.Dropout(settings.dropout)
-    )
+    return nn.Sequential(InputLayer(inputs, settings.width, settings), nn.GELU(), Dropout(settings.dropout))
 
 
 class LinearHead(nn.Module):
     def __init__(self, shapes: Shapes, classes: int, settings: FitSettings) -> None:
         super().__init__()
-        self.dropout = nn.Dropout(settings.input_dropout)
-        self.classifier = nn.Linear(joined_width(shapes), classes)
+        self.classifier = InputLayer(joined_width(shapes), classes, settings)
         nn.init.zeros_(self.classifier.weight)  # training never removes noise from directions that its turns lack
 
     def forward(self, batch: Batch) -> torch.Tensor:
-        logits: torch.Tensor = self.classifier(self.dropout(batch.joined()))
+        logits: torch.Tensor = self.classifier(batch.joined())
         return logits
 
 

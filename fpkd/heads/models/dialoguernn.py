@@ -7,6 +7,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from fpkd.heads.batches import Batch
 from fpkd.heads.models.baselines import hidden_layer, joined_width
+from fpkd.heads.models.dropout import Dropout
 from fpkd.heads.models.interface import Shapes
 from fpkd.heads.settings import FitSettings
 
@@ -49,7 +50,7 @@ class DialogueRnnHead(nn.Module):
         self.turns = hidden_layer(joined_width(shapes), settings)
         self.recurrences = nn.ModuleList(Recurrence(width, width) for _ in range(directions))
         self.classifier = nn.Sequential(
-            nn.Linear(directions * width, width), nn.ReLU(), nn.Dropout(settings.dropout), nn.Linear(width, classes)
+            nn.Linear(directions * width, width), nn.ReLU(), Dropout(settings.dropout), nn.Linear(width, classes)
         )
 
     def forward(self, batch: Batch) -> torch.Tensor:

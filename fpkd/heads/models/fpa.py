@@ -1,14 +1,20 @@
 """Facial perception attention (eq. 8)."""
 
+import math
+
 import torch
 from torch import nn
 
+USUAL_WIDTH = 384
+
 
 class FacialPerceptionAttention(nn.Module):
-    """One softmax over every region of every frame. A token's score is `query[region] . token + bias[region]`."""
+    """One softmax over every region of every frame. A token's score is `gain * query[region] . token +
+    bias[region]`, where the fixed gain evens out how fast narrow and wide tokens move it."""
 
     def __init__(self, regions: int, width: int) -> None:
         super().__init__()
+        self.gain = math.sqrt(USUAL_WIDTH / width)
         # At zero, attention starts out as the plain mean.
         self.query = nn.Parameter(torch.zeros(regions, width))
         self.bias = nn.Parameter(torch.zeros(regions))
@@ -19,7 +25,7 @@ class FacialPerceptionAttention(nn.Module):
         Returns each region's share of the weighted sum, `[turns, regions, width]`, and the weights
         `[turns, frames, regions]`. A turn's weights add up to 1, or are all 0 if it has no face.
         """
-        scores = (tokens * self.query).sum(-1) + self.bias
+        scores = self.gain * (tokens * self.query).sum(-1) + self.bias
         scores = scores.masked_fill(~mask[..., None], torch.finfo(scores.dtype).min)
         weights = scores.flatten(1).softmax(1).view_as(scores) * mask[..., None]
         return (weights[..., None] * tokens).sum(1), weights

@@ -7,7 +7,8 @@ from torch import nn
 
 from fpkd.cache.turn import MODALITIES, Modality
 from fpkd.heads.batches import Batch
-from fpkd.heads.models.adapters import Adapter
+from fpkd.heads.models.adapters import Adapter, Readout
+from fpkd.heads.models.dropout import Dropout
 from fpkd.heads.models.fusion import DialogueAttention, ModalityAttention, TurnBias, visibility
 from fpkd.heads.models.interface import Output, Shapes, StudentOutput
 from fpkd.heads.settings import FitSettings
@@ -29,9 +30,9 @@ class FpkdNet(nn.Module):
         self.to_teacher = nn.ModuleDict(
             {m: nn.Linear(settings.width, shapes["text"][0]) for m in students if "text" in shapes}
         )
-        self.student_classifiers = nn.ModuleDict({m: nn.Linear(settings.width, classes) for m in students})
+        self.student_classifiers = nn.ModuleDict({m: Readout(settings.width, classes) for m in students})
         self.placeholders = nn.ParameterDict({m: nn.Parameter(torch.zeros(width)) for m in MODALITIES})
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
         self.classifier = nn.Linear(settings.width + len(MODALITIES) * width, classes)
 
     def forward(self, batch: Batch) -> Output:
@@ -53,10 +54,10 @@ class FpkdNet(nn.Module):
         """The four parts of eq. 15."""
         raise NotImplementedError
 
-    def filled(self, vectors: Mapping[Modality, torch.Tensor], present: torch.Tensor) -> list[torch.Tensor]:
-        """Text, audio and face, with the placeholder wherever a turn or the whole run lacks one."""
+    def filled(self, vectors: Mapping[Modality, torch.Tensor], shares: torch.Tensor) -> list[torch.Tensor]:
+        """Text, audio and face, each giving way to its placeholder as its share, `[turns, modalities]`, falls to 0."""
         return [
-            torch.where(present[:, place, None], vectors.get(m, self.placeholders[m]), self.placeholders[m])
+            torch.lerp(self.placeholders[m], vectors.get(m, self.placeholders[m]), shares[:, place, None])
             for place, m in enumerate(MODALITIES)
         ]
 
@@ -75,17 +76,20 @@ class PaperHead(FpkdNet):
         vectors = vectors | {m: student.feature for m, student in students.items() if student.feature is not None}
         if "text" in batch.values:
             vectors["text"] = self.dropout(batch.values["text"])
-        text, audio, face = self.filled(vectors, _present(batch))
+        text, audio, face = self.filled(vectors, _present(batch).float())
         return self.attention(text, torch.cat([face, audio], dim=1), visibility(batch)), text, audio, face
 
 
 class FpkdHead(FpkdNet):
-    """Adds an adapter for text, attention over a turn's own modalities, turn order, and modality dropout."""
+    """Adds an adapter for text, attention over a turn's own modalities, turn order, modality dropout and trust."""
+
+    trust: torch.Tensor  # by modality: 1 in training, and lowered afterwards where dev shows that to be better
 
     def __init__(self, shapes: Shapes, classes: int, settings: FitSettings) -> None:
         width, heads = settings.width, settings.attention_heads
         super().__init__(shapes, MODALITIES, width, classes, settings)
         self.modality_dropout = settings.modality_dropout
+        self.register_buffer("trust", torch.ones(len(MODALITIES)))
         self.own = ModalityAttention(width, heads)
         self.bias = TurnBias(heads)
         self.attention = DialogueAttention(width, 2 * width, width, heads)
@@ -97,9 +101,11 @@ class FpkdHead(FpkdNet):
         if self.training:
             kept = present & (torch.rand(present.shape, device=present.device) >= self.modality_dropout)
             present = torch.where(kept.any(1, keepdim=True), kept, present)
-        text, audio, face = self.filled(vectors, present)
+        shares = present * self.trust
+        shares = shares / shares.amax(1, keepdim=True).clamp_min(1e-9)  # a turn's only modality always counts in full
+        text, audio, face = self.filled(vectors, shares)
         # With text alone this is the paper's Q and V. With more, earlier turns' voices and faces count too.
-        own = self.own(torch.stack([text, audio, face], dim=1), present)
+        own = self.own(torch.stack([text, audio, face], dim=1), shares)
         context = self.attention(own, torch.cat([face, audio], dim=1), self.bias(batch))
         return own + self.dropout(context), text, audio, face
 

@@ -41,18 +41,22 @@ def visibility(batch: Batch) -> torch.Tensor:
 class TurnBias(nn.Module):
     """Tells attention how long ago a turn was and whose it is, which eq. 14 alone can't know."""
 
-    # For: this very turn, the one before it, the same speaker, and the log of the distance. The attention heads
-    # start on the speaker's recent turns, the last turn, the speaker's whole past and the others' recent turns.
-    STARTS = ((0, 0, 3, -1), (-3, 3, 0, -1), (0, 0, 3, 0), (0, 0, -3, -1))
+    # For: this very turn, its neighbour, the same speaker, the log of the distance, and the distance. The attention
+    # heads start on the speaker's last turns, the neighbour, the speaker's lasting mood and the others' last turns.
+    STARTS = ((0, 0, 3, -1, 0), (-3, 3, 0, -1, 0), (0, 0, 4, 0, -0.2), (0, 0, -3, -1, 0))
+    # At the learning rate that suits the layers, these few numbers would hardly move in a whole training.
+    PACES = (50, 50, 50, 25, 2.5)
 
     def __init__(self, heads: int) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.tensor([self.STARTS[head % 4] for head in range(heads)], dtype=torch.float))
+        self.change = nn.Parameter(torch.zeros(heads, len(self.PACES)))
 
     def forward(self, batch: Batch) -> torch.Tensor:
-        distance = batch.distance.abs()
-        facts = torch.stack([distance == 0, distance == 1, batch.speakers[:, None] == batch.speakers, distance.log1p()])
-        return torch.einsum("hf,fqk->hqk", self.weight, facts) + visibility(batch)
+        starts = self.change.new_tensor([self.STARTS[head % len(self.STARTS)] for head in range(len(self.change))])
+        distance, same_speaker = batch.distance.abs(), batch.speakers[:, None] == batch.speakers
+        facts = torch.stack([distance == 0, distance == 1, same_speaker, distance.log1p(), distance])
+        weights = starts + self.change * self.change.new_tensor(self.PACES)
+        return torch.einsum("hf,fqk->hqk", weights, facts) + visibility(batch)
 
 
 class ModalityAttention(nn.Module):
@@ -62,8 +66,8 @@ class ModalityAttention(nn.Module):
         super().__init__()
         self.score = nn.Linear(width, heads)
 
-    def forward(self, vectors: torch.Tensor, present: torch.Tensor) -> torch.Tensor:
-        """From `[turns, modalities, width]` and `[turns, modalities]` to `[turns, width]`."""
+    def forward(self, vectors: torch.Tensor, shares: torch.Tensor) -> torch.Tensor:
+        """From `[turns, modalities, width]` and shares of 0 to 1, `[turns, modalities]`, to `[turns, width]`."""
         scores: torch.Tensor = self.score(vectors)
-        weights = scores.masked_fill(~present[..., None], torch.finfo(scores.dtype).min).softmax(1)
+        weights = (scores + (shares[..., None] + 1e-30).log()).softmax(1)
         return (weights[..., None] * vectors.view(*scores.shape, -1)).sum(1).flatten(1)
