@@ -26,7 +26,7 @@ def test_a_label_in_audio_alone(head):
 
 def test_a_label_in_one_region_of_one_frame_draws_fpas_weight(head):
     """The frame differs from turn to turn, and the region's other frames name a wrong class."""
-    made, rng = make(300, modalities=["video"]), np.random.default_rng(1)
+    made, rng = make(600, modalities=["video"]), np.random.default_rng(1)
     video, frames = made.values["video"], rng.integers(4, size=len(made.turns))
     for turn, (frame, label) in enumerate(zip(frames, made.labels, strict=True)):
         shown = rng.integers(3, size=4)

@@ -94,6 +94,16 @@ class FpkdHead(FpkdNet):
         self.bias = TurnBias(heads)
         self.attention = DialogueAttention(width, 2 * width, width, heads)
 
+    def forward(self, batch: Batch) -> Output:
+        """Where every other modality has lost trust, a student's own classifier joins in: it never leaned on them."""
+        output = super().forward(batch)
+        logits, trust = output.logits, dict(zip(MODALITIES, self.trust, strict=True))
+        for modality, student in output.students.items():
+            if not self.training and (others := [trust[other] for other in batch.values if other != modality]):
+                weight = trust[modality] * (1 - torch.stack(others).max()) * batch.present(modality)
+                logits = logits + weight[:, None] * student.logits
+        return output._replace(logits=logits)
+
     def fuse(
         self, batch: Batch, vectors: dict[Modality, torch.Tensor], students: dict[Modality, StudentOutput]
     ) -> tuple[torch.Tensor, ...]:
