@@ -1,6 +1,7 @@
 """The commands: parse, call, print. Each imports its stage when it runs, which keeps `--help` quick."""
 
 import dataclasses
+import io
 import json
 import signal
 import sys
@@ -245,4 +246,6 @@ def _errors(debug: bool) -> Iterator[None]:
 def main() -> None:
     # A job's time limit then ends the run as Ctrl-C does, with the features in hand written out.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a job's locale may be ASCII
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="fpkd")

@@ -66,8 +66,9 @@ def test_a_row_with_no_dialogue_joins_no_other(tmp_path):
     assert first.dialogue != second.dialogue
 
 
-def test_one_speaker_in_two_spellings(tmp_path):
-    assert [turn.speaker for turn in read(tmp_path, "speaker,text\nAnna,a\nanna ,b\n").turns] == ["Anna", "Anna"]
+def test_one_speaker_or_class_in_several_spellings(tmp_path):
+    turns = read(tmp_path, "speaker,text,label\nAnna,a,Joy\nanna ,b,joy.\n\uff21nna.,c,\uff4aoy\n").turns
+    assert [(turn.speaker, turn.label) for turn in turns] == [("Anna", "joy")] * 3
 
 
 def test_all_problems_are_reported_at_once(tmp_path):

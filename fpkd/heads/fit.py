@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 
 from fpkd.cache.folder import DEFAULT_CACHE
 from fpkd.cache.turn import Modality
+from fpkd.heads.batches import Dialogues
 from fpkd.heads.causality import proves_causal
 from fpkd.heads.metrics import Scores, score
 from fpkd.heads.predictions import Predictions
@@ -17,9 +19,9 @@ from fpkd.heads.problem import Problem, open_problem
 from fpkd.heads.published import PaperFigure, paper_figure
 from fpkd.heads.runs import new_run, save_head, turn_identities, write_metrics, write_record
 from fpkd.heads.settings import FitSettings, gather_settings
-from fpkd.heads.splits import Places
-from fpkd.heads.training import FUSED, schedule, train
-from fpkd.heads.trials import dev_scores, takes_dev_back, trials
+from fpkd.heads.splits import Fold, Places
+from fpkd.heads.training import FUSED, train
+from fpkd.heads.trials import Trial, dev_scores, takes_dev_back, trials
 from fpkd.reporter import Reporter
 
 
@@ -122,20 +124,9 @@ def _train_heads(
     dev: list[list[Any]] = []
     heads = []
     for number, (fold, places) in enumerate(zip(folds, _to_predict(problem), strict=True), 1):
-        found = []
-        for trial in trials(problem, fold, settings):
-            found.append(trial)
-            bar.update()
-        dev.append([trial.dev for trial in found])
-
-        lesson = problem.lesson(np.union1d(fold.train, fold.dev) if takes_dev_back(problem, settings) else fold.train)
-        dialogues = problem.dialogues(lesson, settings)
-        for place, (seed, trained, on_dev) in enumerate(found):
-            if takes_dev_back(problem, settings):
-                final = train(problem, lesson, settings, seed, dev=None, keep_best=False)
-                final.inherit(trained)
-                trained = final
-                bar.update()
+        dev.append([])
+        for place, ((seed, trained, on_dev), dialogues) in enumerate(_final_heads(problem, fold, settings, bar)):
+            dev[-1].append(on_dev)
             if len(folds) == 1:
                 predictions[FUSED].add(place, fold.dev, on_dev, "dev", number)
             for name, probabilities in trained.predict(dialogues, places, problem.classes).items():
@@ -145,12 +136,29 @@ def _train_heads(
                     **save_head(run, number, seed, trained),
                     "causal": proves_causal(trained.head, dialogues, fold.train, len(trained.classes)),
                     "trust": trained.trust,
-                    "batch_size": schedule(dialogues, lesson.turns, settings)[0],
+                    "batch_size": trained.batch_size,
                     "kept_epoch": trained.kept_epoch,
                     "epochs": [asdict(epoch) for epoch in trained.curve],
                 }
             )
     return predictions, dev_scores(problem, dev), heads
+
+
+def _final_heads(problem: Problem, fold: Fold, settings: FitSettings, bar: Any) -> Iterator[tuple[Trial, Dialogues]]:
+    """For each seed: the head to keep, and the turns as it sees them."""
+    lesson, found = problem.lesson(fold.train), []
+    for trial in trials(problem, lesson, fold.dev, settings):
+        found.append(trial)
+        bar.update()
+    if takes_dev_back(problem, settings):
+        lesson = problem.lesson(np.union1d(fold.train, fold.dev))
+        for place, trial in enumerate(found):
+            final = train(problem, lesson, settings, trial.seed, dev=None, keep_best=False)
+            final.inherit(trial.trained)
+            found[place] = trial._replace(trained=final)
+            bar.update()
+    dialogues = problem.dialogues(lesson, settings)
+    return ((trial, dialogues) for trial in found)
 
 
 def _to_predict(problem: Problem) -> list[Places]:

@@ -51,6 +51,7 @@ class Trained:
     classes: list[str]  # those that its training turns had, in the order of its outputs
     temperature: float = 1.0
     curve: list[Epoch] = field(default_factory=list)
+    batch_size: int = 0
     kept_epoch: int = 0  # from 1
 
     @torch.no_grad()
@@ -130,7 +131,7 @@ def train(
     return trained
 
 
-def schedule(dialogues: Dialogues, turns: Places, settings: FitSettings) -> tuple[int, int]:
+def _schedule(dialogues: Dialogues, turns: Places, settings: FitSettings) -> tuple[int, int]:
     """The batch size and the number of epochs. Unless set, a small corpus gets smaller batches and more epochs."""
     batch_size = settings.batch_size or int(np.clip(len(turns) // BATCHES_AN_EPOCH, *BATCH_SIZES))
     steps = len(grouped(dialogues.passages(turns), batch_size))
@@ -151,7 +152,8 @@ def _epochs(
     targets = torch.zeros(len(dialogues), dtype=torch.long)
     targets[turns] = labels
     passages, shuffler = dialogues.passages(turns), np.random.default_rng(seed)
-    batch_size, epochs = schedule(dialogues, turns, settings)
+    batch_size, epochs = _schedule(dialogues, turns, settings)
+    trained.batch_size = batch_size
     optimiser = torch.optim.AdamW(head.parameters(), weight_decay=settings.weight_decay, fused=True)
     for epoch in range(epochs):
         head.train()

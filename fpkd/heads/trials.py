@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fpkd.heads.metrics import Scores, score
-from fpkd.heads.problem import Problem
+from fpkd.heads.problem import Lesson, Problem
 from fpkd.heads.settings import FitSettings
-from fpkd.heads.splits import Fold
+from fpkd.heads.splits import Places
 from fpkd.heads.training import FUSED, Trained, train
 
 
@@ -24,13 +24,12 @@ def takes_dev_back(problem: Problem, settings: FitSettings) -> bool:
     return settings.retrain and problem.division.is_dev_carved
 
 
-def trials(problem: Problem, fold: Fold, settings: FitSettings) -> Iterator[Trial]:
-    """Reads no label of the fold's test turns, and predicts none of them."""
-    lesson = problem.lesson(fold.train)
+def trials(problem: Problem, lesson: Lesson, dev: Places, settings: FitSettings) -> Iterator[Trial]:
+    """One a seed. No test turn's label is read, and none is predicted."""
     dialogues = problem.dialogues(lesson, settings)
     for seed in range(settings.first_seed, settings.first_seed + settings.seeds):
-        trained = train(problem, lesson, settings, seed, dev=fold.dev, keep_best=not takes_dev_back(problem, settings))
-        yield Trial(seed, trained, trained.predict(dialogues, fold.dev, problem.classes)[FUSED])
+        trained = train(problem, lesson, settings, seed, dev=dev, keep_best=not takes_dev_back(problem, settings))
+        yield Trial(seed, trained, trained.predict(dialogues, dev, problem.classes)[FUSED])
 
 
 def dev_scores(problem: Problem, by_fold: list[list[NDArray[np.float32]]]) -> Scores:

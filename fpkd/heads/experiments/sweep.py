@@ -142,7 +142,10 @@ def _done(study: optuna.Study) -> list[FrozenTrial]:
 
 def _dev_score(problem: Problem, settings: FitSettings) -> float:
     try:
-        by_fold = [[trial.dev for trial in trials(problem, fold, settings)] for fold in problem.division.folds]
+        by_fold = [
+            [trial.dev for trial in trials(problem, problem.lesson(fold.train), fold.dev, settings)]
+            for fold in problem.division.folds
+        ]
     except DivergedError:
         return 0.0
     return dev_scores(problem, by_fold).weighted_f1

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import unicodedata
 from pathlib import Path
 
 from fpkd.cache.index import Source
@@ -21,12 +22,12 @@ def read_manifest(path: Path, root: Path | None = None) -> Corpus:
     rows = read_rows(path, HEADERS, MODALITIES, problems)
     base = (root or path.parent).resolve()
     dialogues = {row.get("dialogue") for _, row in rows}
-    spellings: dict[str, str] = {}  # "anna" and "Anna" are one speaker, and must not end up in two folds
+    speakers: dict[str, str] = {}
+    labels: dict[str, str] = {}
 
     turns: dict[int, Turn] = {}
     for number, (line, row) in enumerate(rows, 1):
         name = row.get("id") or str(number)
-        speaker = " ".join(row.get("speaker", "").split())
         split = row.get("split", "").lower()
         if split and split not in SPLIT_NAMES:
             problems.add(line, f"the split {row['split']!r} is not one of {', '.join(SPLITS)}")
@@ -38,11 +39,11 @@ def read_manifest(path: Path, root: Path | None = None) -> Corpus:
         turns[line] = Turn(
             id=name,
             dialogue=row.get("dialogue") or (f"{name} (alone)" if name in dialogues else name),
-            speaker=spellings.setdefault(speaker.casefold(), speaker),
+            speaker=_first_spelling(row.get("speaker", ""), speakers),
             text=row.get("text", ""),
             audio=audio or video,
             video=video,
-            label=" ".join(row.get("label", "").lower().split()) or None,
+            label=_first_spelling(row.get("label", "").lower(), labels) or None,
             split=SPLIT_NAMES.get(split),
             extra={column: cell for column, cell in row.items() if column not in COLUMNS},
         )
@@ -56,6 +57,12 @@ def read_manifest(path: Path, root: Path | None = None) -> Corpus:
         Source("manifest", str(path.resolve()), classes),
         [dataclasses.replace(turn, split=splits.get(turn.dialogue)) for turn in turns.values()],
     )
+
+
+def _first_spelling(cell: str, seen: dict[str, str]) -> str:
+    """`anna`, `Anna` and `Anna.` are one speaker, who must not end up in two folds. Likewise for a class."""
+    name = " ".join(cell.split())
+    return seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
 
 
 def _span(row: Row, line: int, problems: Problems) -> tuple[float, float | None]:
