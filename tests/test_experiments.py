@@ -166,8 +166,7 @@ def test_evaluate_on_another_dataset_with_other_classes(run_and_other):
     assert (result.turns, result.test.turns, result.left_out) == ("all turns", 170, {"fear": 10})
     assert result.test.weighted_f1 > 90
     assert result.notices == [
-        "other has no text, so the run predicts without it.",
-        "other has no video, so the run predicts without it.",
+        "other has no text or video, so the run predicts without.",
         "The label map leaves out 10 turns: fear 10.",
     ]
 

@@ -62,6 +62,15 @@ def test_relabelling_moving_and_copying_recompute_nothing(extract, manifest, tmp
     assert fpkd.open_cache("copy").classes == ["anger", "fear"]
 
 
+def test_fit_stops_while_the_manifest_is_ahead_of_the_cache(extract, manifest):
+    extract(modalities="text")
+    edit(manifest, "joy", "fear")
+    with pytest.raises(fpkd.FpkdError, match="has changed since calls-manifest was extracted"):
+        fpkd.fit()
+    extract(modalities="text")
+    assert list(fpkd.fit(group_by="id", seeds=1, epochs=1).class_counts) == ["anger", "fear"]
+
+
 def test_an_edit_recomputes_that_turn_and_those_that_have_it_as_context(extract, manifest):
     extract()
     before = fpkd.open_cache().features("text").values
@@ -104,7 +113,7 @@ def test_deleting_the_media_loses_no_features(extract, manifest):
     extract()
     for path in manifest.parent.glob("*.wav"):
         path.unlink()
-    with pytest.raises(TooManyFaultsError):
+    with pytest.raises(TooManyFaultsError, match="leave audio out of --modalities"):
         extract()
     extract(modalities="text")
     assert fpkd.open_cache().features("audio").present.all()

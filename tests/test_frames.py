@@ -79,6 +79,10 @@ def test_pixels_become_square_and_colours_stay_rgb(tmp_path):
 def test_each_fault_has_its_cause(tmp_path):
     assert read(write_media(tmp_path / "a.mp4", FRAMES[:25]), (2, 3))[0].cause == Cause.OUT_OF_RANGE
     assert read(write_media(tmp_path / "a.m4a", (), hum()[None]))[0].cause == Cause.NO_STREAM
+    half = write_media(tmp_path / "half.mp4", FRAMES, options={"g": "10"}, muxer={"movflags": "faststart"})
+    half.write_bytes(half.read_bytes()[: half.stat().st_size // 2])
+    whole, beginning = read(half, (), (0, 1))
+    assert (whole.cause, number_of(beginning[0])) == (Cause.CORRUPT, 3)
 
 
 @given(st.lists(st.integers(1, 200), min_size=1, max_size=60), st.integers(0, 3000), st.integers(0, 3000))

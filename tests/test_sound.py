@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 import soundfile
@@ -77,6 +79,10 @@ def test_each_fault_has_its_cause(tmp_path):
         soundfile.write(tmp_path / f"{name}.wav", samples, 16000)
     soundfile.write(tmp_path / "nan.wav", np.full(800, np.nan), 16000, "FLOAT")
     (tmp_path / "text.wav").write_text("not sound")
+    (tmp_path / "pointer.flac").write_text("oid sha256:4d7a2146\nsize 12345\n")
+    soundfile.write(tmp_path / "half.flac", hum(4), 16000)
+    os.truncate(tmp_path / "half.flac", (tmp_path / "half.flac").stat().st_size // 2)
+    assert len(read(tmp_path / "half.flac", (0, 1))[0]) == 16000
     (tmp_path / "nothing.mp4").touch()
     write_media(tmp_path / "mute.mp4", [numbered(0)])
     for name, span, cause in [
@@ -87,6 +93,8 @@ def test_each_fault_has_its_cause(tmp_path):
         ("good.wav", (3, 4), Cause.OUT_OF_RANGE),
         ("nan.wav", (), Cause.CORRUPT),
         ("text.wav", (), Cause.CORRUPT),
+        ("pointer.flac", (), Cause.CORRUPT),
+        ("half.flac", (), Cause.CORRUPT),
         ("nothing.mp4", (), Cause.CORRUPT),
         ("mute.mp4", (), Cause.NO_STREAM),
         ("gone.wav", (), Cause.UNREADABLE),

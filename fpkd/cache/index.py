@@ -1,5 +1,6 @@
 """An extraction's index: its turns in order, and the key of each feature."""
 
+import os
 import re
 from collections import Counter
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from fpkd.cache.features import Absent
 from fpkd.cache.files import published
+from fpkd.cache.memo import content_hash
 from fpkd.cache.turn import Modality, Turn
 from fpkd.errors import FpkdError
 
@@ -25,6 +27,7 @@ class Source:
     group_by: str | None = None  # the column that the corpus's own folds follow
     deviations: list[str] = field(default_factory=list)  # from the benchmark's turns
     choices: dict[str, str] = field(default_factory=dict)  # made where published work differs
+    content: str | None = None  # a manifest's hash
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,15 @@ class Index:
     source: Source
     turns: list[Turn]
     columns: dict[Modality, Column]
+
+    def require_current(self) -> None:
+        """Refuses labels and splits that the manifest no longer has, if the manifest is still at hand."""
+        path = Path(self.source.path)
+        if self.source.content and os.access(path, os.R_OK) and content_hash(path) != self.source.content:
+            raise FpkdError(
+                f"{path} has changed since {self.dataset} was extracted.\n"
+                "Run `fpkd extract` on it again, which recomputes only what changed."
+            )
 
     def write(self, path: Path) -> None:
         with published(path) as temporary:

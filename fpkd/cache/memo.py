@@ -37,7 +37,7 @@ class FileMemo:
         return value
 
     def hash_of(self, path: str | Path) -> str:
-        return self.recall(path, "hash", _content_hash)
+        return self.recall(path, "hash", content_hash)
 
     def save(self) -> None:
         if self._changed:
@@ -45,6 +45,6 @@ class FileMemo:
             self._changed = False
 
 
-def _content_hash(path: str) -> str:
+def content_hash(path: str | Path) -> str:
     with open(path, "rb") as file:
         return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()

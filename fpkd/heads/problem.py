@@ -91,6 +91,7 @@ def open_problem(
     where = choose_device(device)
     extraction = open_cache(cache, dataset=dataset, encoders=encoders)
     index = extraction.index
+    index.require_current()
     reporter.notice(f"Using {index.dataset} with the {index.encoders} encoders: {counted(len(index.turns), 'turn')}.")
     for name in settings.label_map:
         require_choice("class in the label map", name, extraction.classes)

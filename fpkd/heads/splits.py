@@ -56,10 +56,10 @@ def divide(turns: Sequence[Turn], folds: int | None, group_by: str | None, usual
     if folds or not any(given.values()):
         groups = _groups(turns, labelled, columns, strict=bool(group_by))
         if len(groups.members) < (folds or 2):
-            fewer = f"--folds {len(groups.members)}, or " if len(groups.members) > 1 else ""
+            fewer = f"--folds {len(groups.members)}, or " if len(groups.members) > 2 else ""
             raise FpkdError(
                 f"Divided by {groups.by}, the labelled turns form {len(groups.members)} groups, and "
-                f"{folds or 2} are needed. Try {fewer}--group-by with a column that has more values."
+                f"{folds or 2} are needed. Try {fewer}--group-by with a column that has more values, such as id."
             )
         tests = _parts(groups, folds) if folds else [_one_part(groups, TEST_PARTS, 0)]
         pairs = [(sorted(set(labelled) - set(test)), test) for test in tests]
@@ -79,7 +79,7 @@ def divide(turns: Sequence[Turn], folds: int | None, group_by: str | None, usual
             if len(groups.members) < 2:
                 raise FpkdError(
                     "The training turns are all of one dialogue, so no dev split can be carved from them. "
-                    "Add dialogues, give a split column, or divide single turns with --group-by id."
+                    "Add dialogues, or divide single turns with --group-by id."
                 )
             held = _one_part(groups, DEV_PARTS, number)
             dev_rules[groups.by] = True

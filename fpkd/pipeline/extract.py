@@ -114,8 +114,7 @@ def extract(
     result.masked_list = write_list(index_path.with_suffix(".check.csv" if check else ".masked.csv"), masked)
     result.seconds = round(time.monotonic() - began, 2)
     if not allow_missing and (problem := too_many_faults(masked, result.turns)):
-        advice = "What was encoded is kept. Mend the paths and rerun, or go on without them with --allow-missing."
-        raise TooManyFaultsError(f"{problem}\n{advice}", result)
+        raise TooManyFaultsError(f"{problem}\n{_ways_on(columns, previous)}", result)
     if check:
         return result
 
@@ -133,10 +132,21 @@ def extract(
     return result
 
 
+def _ways_on(columns: dict[Modality, Column], previous: Index | None) -> str:
+    advice = "Mend the paths and rerun, which reuses all that is cached, or mask those turns with --allow-missing."
+    if gone := [
+        m for m, now in columns.items() if previous and m in previous.columns and Cause.MISSING_FILE in now.causes
+    ]:
+        advice += (
+            f"\nTo keep the features of files that you have deleted, leave {' and '.join(gone)} out of --modalities."
+        )
+    return advice
+
+
 def _refuse_namesake(previous: Index, corpus: Corpus) -> None:
     """Two manifests can get the same name. A moved or copied one is no namesake."""
-    other, this = Path(previous.source.path), Path(corpus.source.path)
-    if other.is_file() and this.is_file() and other.read_bytes() != this.read_bytes():
+    other = Path(previous.source.path)
+    if other != Path(corpus.source.path) and other.is_file() and previous.source.content != corpus.source.content:
         raise FpkdError(
             f"The cache already has {previous.dataset}, from {other}.\n"
             f"Give this manifest another --name, or replace that one with --name {previous.dataset}."
@@ -187,4 +197,8 @@ def _complete(plan: Plan, device: str, reporter: Reporter, *, check: bool) -> Co
         reporter.notice(f"The {checkpoint.modality} encoder {checkpoint.name} is on this machine, and loads.")
         return plan.column({})
     reporter.notice(f"Encoding {checkpoint.modality} with {checkpoint.name} in {precision}.")
-    return plan.column(compute(plan, device, reporter))
+    try:
+        return plan.column(compute(plan, device, reporter))
+    except (KeyboardInterrupt, SystemExit):
+        reporter.notice("Stopped. The finished turns are cached, and the same command resumes.")
+        raise

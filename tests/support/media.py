@@ -38,7 +38,7 @@ def number_of(picture):
 def write_media(path, pictures=(), channels=None, *, codec="libx264", options=None, ticks=None, rate=25, **extra):
     """`channels` is [channels, samples]. `ticks` are the pictures' time stamps, in frames at `rate`."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("wb") as file, av.open(file, "w") as container:
+    with av.open(str(path), "w", options=extra.get("muxer")) as container:
         if len(pictures):
             height, width = pictures[0].shape[:2]
             video = container.add_stream(codec, rate, options or {}, width=width, height=height)

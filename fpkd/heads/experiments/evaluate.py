@@ -60,6 +60,7 @@ def evaluate(
     trained, reporter, where = open_run(run), Reporter(quiet=quiet), choose_device(device)
     extraction = _open(Cache(cache), dataset, encoders, trained)
     index = extraction.index
+    index.require_current()
     features = _features(extraction, trained, asked.modalities, reporter)
 
     # The run's own map comes first. The one given here then applies to the data's classes and to the run's alike.
@@ -139,10 +140,10 @@ def _features(
             _require_same_encoder(modality, index, run)
             if feature.present.any():
                 features[modality] = feature
-                continue
-        reporter.notice(f"{index.dataset} has no {modality}, so the run predicts without it.")
     if not features:
         raise FpkdError(f"The run needs {' or '.join(trained_on)}, and {index.dataset} has no such features.")
+    if lacking := [modality for modality in asked or trained_on if modality not in features]:
+        reporter.notice(f"{index.dataset} has no {' or '.join(lacking)}, so the run predicts without.")
     return features
 
 
@@ -173,6 +174,8 @@ def _choose_turns(index: Index, run: Run, split: str | None) -> tuple[str, list[
         return "the run's own test turns", [np.array(test, np.intp) for test in own]
     split = split or ("test" if any(turn.split == "test" for turn in index.turns) else "all")
     require_choice("split", split, [*SPLITS, "all"])
+    if split != "all" and not any(turn.split for turn in index.turns):
+        raise FpkdError(f"{index.dataset} has no splits of its own, so there is no {split} split. Leave --split out.")
     chosen = np.flatnonzero([split in ("all", turn.split) for turn in index.turns])
     return "all turns" if split == "all" else f"the {split} split", [chosen] * len(folds)
 

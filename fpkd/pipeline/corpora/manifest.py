@@ -6,6 +6,7 @@ import unicodedata
 from pathlib import Path
 
 from fpkd.cache.index import Source
+from fpkd.cache.memo import content_hash
 from fpkd.cache.turn import MODALITIES, SPLITS, Clip, Split, Turn
 from fpkd.pipeline.corpora.corpus import Corpus
 from fpkd.pipeline.corpora.tables import Problems, Row, parse_seconds, read_rows
@@ -54,7 +55,7 @@ def read_manifest(path: Path, root: Path | None = None) -> Corpus:
     problems.raise_any()
     classes = sorted({turn.label for turn in turns.values() if turn.label})
     return Corpus(
-        Source("manifest", str(path.resolve()), classes),
+        Source("manifest", str(path.resolve()), classes, content=content_hash(path)),
         [dataclasses.replace(turn, split=splits.get(turn.dialogue)) for turn in turns.values()],
     )
 

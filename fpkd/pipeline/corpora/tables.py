@@ -61,8 +61,9 @@ def read_rows(
     rows = [(line, row) for line, row in rows if any(row.values())]
     if not any(name in row for _, row in rows for name in one_of):
         problems.raise_any()
+        beginning = text[:60].partition("\n")[0].strip()
         raise FpkdError(
-            f"{path} has no rows under a column named {' or '.join(one_of)}. "
+            f"{path} has no rows under a column named {' or '.join(one_of)}: it begins {beginning!r}. "
             "It should be a table with a header, saved as CSV, TSV or JSON Lines."
         )
     return rows

@@ -28,5 +28,14 @@ def duration(path: str) -> float | None:
         return None
 
 
+def cut_short(stream: av.stream.Stream, length: float) -> Absent | None:
+    """For a stream that gave `length` seconds where its header promises far more. Other formats only estimate that."""
+    is_exact = stream.container.format.name.startswith(("flac", "mov"))
+    promised = float(stream.duration * stream.time_base) if is_exact and stream.duration and stream.time_base else 0
+    if promised - length > max(0.5, promised / 5):
+        return Absent(Cause.CORRUPT, f"it is cut short: {length:.2f} s of {promised:.2f} s")
+    return None
+
+
 def past_the_end(start: float, length: float) -> Absent:
     return Absent(Cause.OUT_OF_RANGE, f"the turn starts at {start:g} s of {length:.2f} s")

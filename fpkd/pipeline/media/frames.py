@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from fpkd.cache.features import Absent, Cause
 from fpkd.cache.turn import Clip, Region
 from fpkd.pipeline.inputs import Picture
-from fpkd.pipeline.media.container import open_container, origin, past_the_end
+from fpkd.pipeline.media.container import cut_short, open_container, origin, past_the_end
 
 MAX_PIXELS = 1920  # on the longer side; larger frames are scaled down as they are converted
 
@@ -41,13 +41,16 @@ def read_frames(
     with open_container(file) as container:
         stream = _picture_stream(container)
         timeline = _timeline(container, stream) if stream else None
+        damage = cut_short(stream, timeline.end if timeline else 0) if stream else None
     if timeline is None:
-        yield from ((key, Absent(Cause.NO_STREAM, "it has no picture")) for key in clips)
+        yield from ((key, damage or Absent(Cause.NO_STREAM, "it has no picture")) for key in clips)
         return
 
     chosen = {}
     for key, clip in clips.items():
-        if clip.start and clip.start >= timeline.end:
+        if damage and (clip.end is None or clip.end > timeline.end):
+            yield key, damage
+        elif clip.start and clip.start >= timeline.end:
             yield key, past_the_end(clip.start, timeline.end)
         else:
             end = timeline.end if clip.end is None else min(clip.end, timeline.end)

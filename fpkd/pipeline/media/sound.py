@@ -13,7 +13,7 @@ from av.container import InputContainer
 from fpkd.cache.features import Absent, Cause
 from fpkd.cache.turn import Clip
 from fpkd.pipeline.inputs import MIN_SAMPLES, SAMPLE_RATE, Sound
-from fpkd.pipeline.media.container import open_container, origin, past_the_end
+from fpkd.pipeline.media.container import cut_short, open_container, origin, past_the_end
 
 SILENCE_PEAK = 10 ** (-60 / 20)  # -60 dB of full scale
 GAP_SAMPLES = SAMPLE_RATE // 10  # a jump in the time stamps beyond this is lost sound, not rounding
@@ -24,6 +24,10 @@ def read_sounds(file: BinaryIO, clips: Mapping[str, Clip]) -> Iterator[tuple[str
     with open_container(file) as container:
         if not container.streams.audio:
             yield from ((key, Absent(Cause.NO_STREAM, "it has no sound")) for key in clips)
+            return
+        stream = container.streams.audio[0]
+        if not stream.sample_rate:  # FFmpeg went by the file's ending alone
+            yield from ((key, Absent(Cause.CORRUPT, "it is not a sound file")) for key in clips)
             return
         blocks = _blocks(container)
         held: deque[tuple[int, Sound]] = deque()  # each with the number of its first sample
@@ -38,6 +42,9 @@ def read_sounds(file: BinaryIO, clips: Mapping[str, Clip]) -> Iterator[tuple[str
                     break
                 held.append((decoded, block))
                 decoded += len(block)
+            if stop > decoded and (damage := cut_short(stream, decoded / SAMPLE_RATE)):
+                yield key, damage
+                continue
             if first and first >= decoded and stop > first:
                 yield key, past_the_end(clip.start, decoded / SAMPLE_RATE)
                 continue
