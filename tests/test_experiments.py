@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from sklearn.metrics import f1_score
 from support.caches import CLASSES, make, probabilities, read_csv
 from support.commands import Ran
 
@@ -109,12 +108,19 @@ def test_compare_matches_a_plain_bootstrap_over_dialogues(two_runs):
         np.array([row[c] for row in t]).reshape(20, 6)
         for t, c in zip([tables[0], *tables], ["label", "emotion", "emotion"], strict=True)
     )
-    draws = np.random.default_rng(5).integers(20, size=(500, 20))
-    scores = [
-        [100 * f1_score(truth[d].ravel(), guess[d].ravel(), average="weighted") for d in draws] for guess in guesses
-    ]
+    draws = np.random.default_rng(5).integers(20, size=(20_000, 20))
+
+    def weighted_f1(guess):
+        total = 0
+        for name in CLASSES:
+            actual, claimed = truth == name, guess == name
+            hits, turns, claims = (mask.sum(1)[draws].sum(1) for mask in (actual & claimed, actual, claimed))
+            total += 200 * hits / (turns + claims) * turns / 120
+        return total
+
+    scores = [weighted_f1(guess) for guess in guesses]
     expected = np.percentile(np.subtract(scores[1], scores[0]), [2.5, 97.5])
-    assert (second.difference.low, second.difference.high) == pytest.approx(expected, abs=1.5)
+    assert (second.difference.low, second.difference.high) == pytest.approx(expected, abs=0.75)
     assert dataclasses.astuple(fpkd.compare(two_runs[0].run, two_runs[0].run).runs[1].difference) == (0, 0, 0)
 
 
