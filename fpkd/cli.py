@@ -23,7 +23,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 cache_app = typer.Typer(no_args_is_help=True, help="Look into the cache, or export from it.")
 app.add_typer(cache_app, name="cache")
 
-CACHE = Path("fpkd-cache")
+CACHE = Path("fpkd-cache")  # the cache package has this too, but importing it would load h5py for --help
 Tables = Callable[[Any], list[Table]]
 
 CacheOption = Annotated[Path, Option(metavar="DIR", help="The cache's folder.")]

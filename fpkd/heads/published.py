@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from fpkd.cache.index import Index
 from fpkd.cache.turn import MODALITIES, Modality
+from fpkd.heads.models import WITH_STUDENTS
 from fpkd.heads.settings import FitSettings
 from fpkd.heads.splits import Division
 
@@ -51,7 +52,7 @@ def paper_figure(index: Index, division: Division, settings: FitSettings) -> Pap
     counterpart = None
     if settings.head == "dialoguernn":
         counterpart = DIALOGUE_RNN[source.kind]
-    elif settings.head in ("fpkd", "paper") and settings.beta and settings.context:
+    elif settings.head in WITH_STUDENTS and settings.beta and settings.context:
         if settings.fpa or "video" not in modalities:
             counterpart = figures.get(modalities)
         elif modalities == MODALITIES:

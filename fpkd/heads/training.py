@@ -12,7 +12,7 @@ from torch import nn
 
 from fpkd.cache.turn import MODALITIES, Modality
 from fpkd.errors import FpkdError
-from fpkd.heads.batches import Dialogues, grouped
+from fpkd.heads.batches import Dialogues, Passage, grouped
 from fpkd.heads.calibration import fit_temperature, fit_trust
 from fpkd.heads.distillation import losses
 from fpkd.heads.metrics import weighted_f1
@@ -131,10 +131,10 @@ def train(
     return trained
 
 
-def _schedule(dialogues: Dialogues, turns: Places, settings: FitSettings) -> tuple[int, int]:
+def _schedule(passages: list[Passage], turns: Places, settings: FitSettings) -> tuple[int, int]:
     """The batch size and the number of epochs. Unless set, a small corpus gets smaller batches and more epochs."""
     batch_size = settings.batch_size or int(np.clip(len(turns) // BATCHES_AN_EPOCH, *BATCH_SIZES))
-    steps = len(grouped(dialogues.passages(turns), batch_size))
+    steps = len(grouped(passages, batch_size))
     return batch_size, settings.epochs or max(MIN_EPOCHS, math.ceil(MIN_STEPS / steps))
 
 
@@ -152,7 +152,7 @@ def _epochs(
     targets = torch.zeros(len(dialogues), dtype=torch.long)
     targets[turns] = labels
     passages, shuffler = dialogues.passages(turns), np.random.default_rng(seed)
-    batch_size, epochs = _schedule(dialogues, turns, settings)
+    batch_size, epochs = _schedule(passages, turns, settings)
     trained.batch_size = batch_size
     optimiser = torch.optim.AdamW(head.parameters(), weight_decay=settings.weight_decay, fused=True)
     for epoch in range(epochs):

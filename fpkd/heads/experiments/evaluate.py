@@ -27,6 +27,7 @@ from fpkd.heads.training import FUSED
 from fpkd.reporter import Reporter, counted
 
 HARMLESS = ("precision",)  # half precision agrees with float32
+OWN_TEST = "the run's own test turns"
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ def evaluate(
     report_left_out(left_out, reporter)
     scored = np.array([place for place in chosen if relabelled.turns[place].label], np.intp)
     _require_known_classes([relabelled.turns[place] for place in scored], classes, index.dataset)
-    if description != "the run's own test turns":
+    if description != OWN_TEST:
         identities, seen = turn_identities(index), set(trained.record["seen"])
         if overlap := sum(identities[place] in seen for place in scored):
             reporter.notice(f"Scored here and also in the run's train or dev, by content: {counted(overlap, 'turn')}.")
@@ -171,7 +172,7 @@ def _choose_turns(index: Index, run: Run, split: str | None) -> tuple[str, list[
     places = {turn.id: place for place, turn in enumerate(index.turns)}
     own = [[places.get(name, -1) for name in fold["test"]] for fold in folds]
     if split is None and index.dataset == run.record["dataset"] and all(test and min(test) >= 0 for test in own):
-        return "the run's own test turns", [np.array(test, np.intp) for test in own]
+        return OWN_TEST, [np.array(test, np.intp) for test in own]
     split = split or ("test" if any(turn.split == "test" for turn in index.turns) else "all")
     require_choice("split", split, [*SPLITS, "all"])
     if split != "all" and not any(turn.split for turn in index.turns):
