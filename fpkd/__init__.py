@@ -7,26 +7,40 @@ from fpkd.errors import FpkdError
 
 if TYPE_CHECKING:
     from fpkd.cache.export import cache_export
+    from fpkd.cache.forget import cache_forget
+    from fpkd.cache.prune import cache_prune
     from fpkd.cache.reading import cache_info, open_cache
+    from fpkd.cache.verify import cache_verify
     from fpkd.heads.experiments.ablate import ablate
     from fpkd.heads.experiments.compare import compare
     from fpkd.heads.experiments.evaluate import evaluate
     from fpkd.heads.experiments.sweep import sweep
     from fpkd.heads.fit import fit
     from fpkd.pipeline.extract import extract
+    from fpkd.prediction.predict import predict
+    from fpkd.prediction.predictor import load_run
+    from fpkd.reports.faces import faces
+    from fpkd.reports.run import report
     from fpkd.synthetic.demo import demo
 
 __all__ = [
     "FpkdError",
     "ablate",
     "cache_export",
+    "cache_forget",
     "cache_info",
+    "cache_prune",
+    "cache_verify",
     "compare",
     "demo",
     "evaluate",
     "extract",
+    "faces",
     "fit",
+    "load_run",
     "open_cache",
+    "predict",
+    "report",
     "sweep",
 ]
 
@@ -34,13 +48,20 @@ __all__ = [
 _HOMES = {
     "ablate": "fpkd.heads.experiments.ablate",
     "cache_export": "fpkd.cache.export",
+    "cache_forget": "fpkd.cache.forget",
     "cache_info": "fpkd.cache.reading",
+    "cache_prune": "fpkd.cache.prune",
+    "cache_verify": "fpkd.cache.verify",
     "compare": "fpkd.heads.experiments.compare",
     "demo": "fpkd.synthetic.demo",
     "evaluate": "fpkd.heads.experiments.evaluate",
     "extract": "fpkd.pipeline.extract",
+    "faces": "fpkd.reports.faces",
     "fit": "fpkd.heads.fit",
+    "load_run": "fpkd.prediction.predictor",
     "open_cache": "fpkd.cache.reading",
+    "predict": "fpkd.prediction.predict",
+    "report": "fpkd.reports.run",
     "sweep": "fpkd.heads.experiments.sweep",
 }
 

@@ -1,43 +1,35 @@
 """The commands: parse, call, print. Each imports its stage when it runs, which keeps `--help` quick."""
 
-import dataclasses
 import io
-import json
 import signal
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-import fpkd
-from fpkd.errors import FpkdError
-from fpkd.terminal import scores, summaries
-from fpkd.terminal.tables import Format, Table
+from fpkd.terminal import pages, scores, summaries
+from fpkd.terminal.cache_commands import cache_app
+from fpkd.terminal.calling import Tables, call, plain_errors
+from fpkd.terminal.options import (
+    CACHE,
+    CacheOption,
+    CorpusOption,
+    DebugOption,
+    DeviceOption,
+    EncodersOption,
+    FormatOption,
+    JsonOption,
+    LabelMapOption,
+    ModalitiesOption,
+    RootOption,
+    WhichOption,
+)
 from fpkd.versions import library_versions
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-cache_app = typer.Typer(no_args_is_help=True, help="Look into the cache, or export from it.")
 app.add_typer(cache_app, name="cache")
-
-CACHE = Path("fpkd-cache")  # the cache package has this too, but importing it would load h5py for --help
-Tables = Callable[[Any], list[Table]]
-
-CacheOption = Annotated[Path, Option(metavar="DIR", help="The cache's folder.")]
-WhichOption = Annotated[str | None, Option(metavar="NAME", help="Needed only if the cache has several.")]
-DeviceOption = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")]
-ModalitiesOption = Annotated[
-    str | None, Option(metavar="LIST", help="Any of text,audio,video. All there are if unset.")
-]
-LabelMapOption = Annotated[
-    str | None, Option(metavar="MAP", help="Merge, rename or ignore classes: excitement=happiness,fear=ignore.")
-]
-FormatOption = Annotated[Format, Option("--format", help="How to print the table.")]
-JsonOption = Annotated[bool, Option("--json", help="Print one JSON object in place of the table.")]
-DebugOption = Annotated[bool, Option("--debug", help="Show the traceback of an error.")]
 
 
 def _show_version(asked: bool) -> None:
@@ -55,14 +47,10 @@ def _main(
 
 @app.command()
 def extract(
-    dataset: Annotated[str, Option(metavar="NAME|FILE", help="iemocap, meld, or a manifest.")],
-    root: Annotated[
-        Path | None, Option(metavar="DIR", help="The corpus's folder, or that of a manifest's media.")
-    ] = None,
+    dataset: CorpusOption,
+    root: RootOption = None,
     cache: CacheOption = CACHE,
-    encoders: Annotated[
-        str, Option(metavar="NAME|FILE", help="default, small, multilingual, paper, or a TOML file.")
-    ] = "default",
+    encoders: EncodersOption = "default",
     modalities: ModalitiesOption = None,
     protocol: Annotated[
         str | None,
@@ -84,7 +72,7 @@ def extract(
     debug: DebugOption = False,
 ) -> None:
     """Run the frozen encoders over a corpus, and cache their features."""
-    _run("extract", summaries.extraction_tables, **locals())
+    call("extract", summaries.extraction_tables, **locals())
 
 
 def _add_training_command(function: str, tables: Tables, summary: str, *, has_trials: bool = False) -> None:
@@ -121,14 +109,14 @@ def _add_training_command(function: str, tables: Tables, summary: str, *, has_tr
     ) -> None:
         from fpkd.heads.settings import parse_assignments
 
-        with _errors(debug):
+        with plain_errors(debug):
             settings = parse_assignments(assignments or [])
         options = {"head": head, "modalities": modalities, "seeds": seeds, "folds": folds, "group_by": group_by}
         for name, value in (options | {"label_map": label_map, "later_turns": later_turns, "trials": trials}).items():
             if value is not None:
                 settings[name] = value
         where = {"dataset": dataset, "encoders": encoders, "cache": cache, "config": config, "out": out}
-        _run(function, tables, form=form, as_json=as_json, debug=debug, device=device, **where, **settings)
+        call(function, tables, form=form, as_json=as_json, debug=debug, device=device, **where, **settings)
 
     app.command(function, help=summary)(command)
 
@@ -147,7 +135,7 @@ def compare(
     debug: DebugOption = False,
 ) -> None:
     """Give the differences between runs, with 95% intervals."""
-    _run("compare", scores.comparison_tables, *runs, split=split, form=form, as_json=as_json, debug=debug)
+    call("compare", scores.comparison_tables, *runs, split=split, form=form, as_json=as_json, debug=debug)
 
 
 @app.command()
@@ -168,7 +156,32 @@ def evaluate(
     debug: DebugOption = False,
 ) -> None:
     """Score a trained run on a cached dataset."""
-    _run("evaluate", scores.evaluation_tables, **locals())
+    call("evaluate", scores.evaluation_tables, **locals())
+
+
+@app.command()
+def report(
+    run: Annotated[Path, Argument(help="A run folder.")],
+    out: Annotated[Path | None, Option(metavar="FILE", help="An .html file. report.html in the run if unset.")] = None,
+    as_json: JsonOption = False,
+    debug: DebugOption = False,
+) -> None:
+    """Write a run's scores, curves and mistakes as one HTML page."""
+    call("report", pages.report_tables, **locals())
+
+
+@app.command()
+def faces(
+    dataset: CorpusOption,
+    root: RootOption = None,
+    encoders: EncodersOption = "default",
+    turns: Annotated[int, Option(metavar="N", help="How many turns to show, spread over the data.")] = 40,
+    out: Annotated[Path, Option(metavar="FILE", help="An .html file.")] = Path("faces.html"),
+    as_json: JsonOption = False,
+    debug: DebugOption = False,
+) -> None:
+    """Write a contact sheet of the face crops, to check them before a long extraction."""
+    call("faces", pages.faces_tables, **locals())
 
 
 @app.command()
@@ -180,67 +193,7 @@ def demo(
     debug: DebugOption = False,
 ) -> None:
     """Generate a small corpus in IEMOCAP's layout, and run extract and fit on it."""
-    _run("demo", scores.demo_tables, **locals())
-
-
-@cache_app.command()
-def info(cache: CacheOption = CACHE, as_json: JsonOption = False, debug: DebugOption = False) -> None:
-    """List the extractions in the cache, with their models, coverage and size."""
-    _run("cache_info", summaries.cache_tables, **locals())
-
-
-@cache_app.command()
-def export(
-    out: Annotated[Path, Option(metavar="FILE", help="A new .npz file.")] = Path("features.npz"),
-    dataset: WhichOption = None,
-    encoders: WhichOption = None,
-    cache: CacheOption = CACHE,
-    modalities: ModalitiesOption = None,
-    as_json: JsonOption = False,
-    debug: DebugOption = False,
-) -> None:
-    """Write one extraction's features and labels as numpy arrays."""
-    _run("cache_export", summaries.export_tables, **locals())
-
-
-def _run(
-    function: str,
-    tables: Tables,
-    /,
-    *arguments: Any,
-    form: Format = "terminal",
-    as_json: bool,
-    debug: bool,
-    **options: Any,
-) -> None:
-    """Calls the function of that name in `fpkd`, and prints its result, or as much of one as its error carries."""
-
-    def show(result: Any) -> None:
-        if as_json:
-            print(json.dumps(result if isinstance(result, dict) else dataclasses.asdict(result), default=str))
-        else:
-            for table in tables(result):
-                table.show(form)
-
-    with _errors(debug):
-        try:
-            result = getattr(fpkd, function)(*arguments, **options)
-        except FpkdError as error:
-            if hasattr(error, "result"):
-                show(error.result)
-            raise
-        show(result)
-
-
-@contextmanager
-def _errors(debug: bool) -> Iterator[None]:
-    try:
-        yield
-    except (FpkdError, OSError) as error:  # the system's own, such as a full disk, name their cause and file
-        if debug:
-            raise
-        print(f"Error: {error}", file=sys.stderr)
-        raise typer.Exit(1) from error
+    call("demo", scores.demo_tables, **locals())
 
 
 def main() -> None:

@@ -26,6 +26,7 @@ class Clip:
     start: float = 0.0
     end: float | None = None
     region: Region | None = None
+    channel: int | None = None  # the one to hear, from 1; by default they are mixed
 
 
 @dataclass(frozen=True, slots=True)

@@ -74,7 +74,9 @@ def _key(source: Prompt | Clip | None, contents: dict[str, str | Absent]) -> str
     if not isinstance(source, Clip):
         return digest(source) if source else Absent(Cause.NOT_GIVEN)
     content = contents[source.path]
-    return content if isinstance(content, Absent) else digest([content, source.start, source.end, source.region])
+    if isinstance(content, Absent):
+        return content
+    return digest([content, source.start, source.end, source.region, *([source.channel] if source.channel else [])])
 
 
 def make_plan(

@@ -1,0 +1,1 @@
+"""Prediction, which joins both stages: from a recording to labelled turns."""
