@@ -15,11 +15,13 @@ T = TypeVar("T")
 
 
 class FileMemo:
-    def __init__(self, path: Path) -> None:
+    """With no path, it starts empty and is never saved."""
+
+    def __init__(self, path: Path | None) -> None:
         self._path = path
         self._changed = False
         try:
-            self._known: dict[str, dict[str, Any]] = json.loads(path.read_bytes())
+            self._known: dict[str, dict[str, Any]] = json.loads(path.read_bytes()) if path else {}
         except (FileNotFoundError, ValueError):  # it only saves time, and is written anew
             self._known = {}
 
@@ -40,7 +42,7 @@ class FileMemo:
         return self.recall(path, "hash", content_hash)
 
     def save(self) -> None:
-        if self._changed:
+        if self._path and self._changed:
             write_json(self._path, self._known)
             self._changed = False
 
