@@ -25,6 +25,7 @@ class Cause(StrEnum):
     OUT_OF_RANGE = "past the end of the file"
     NO_STREAM = "no such track in the file"
     TOO_SHORT = "too short"
+    TOO_LARGE = "past a limit"
     SILENT = "silent"
     NO_FACE = "no face"
     NOT_FINITE = "features overflowed"
