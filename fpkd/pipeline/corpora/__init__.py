@@ -28,11 +28,11 @@ def read_corpus(
 
     path = Path(dataset).expanduser()
     if not path.is_file():
-        found = "is a folder" if path.is_dir() else "does not exist"
+        found = "is a folder" if path.is_dir() else "is not a file" if path.exists() else "does not exist"
         raise FpkdError(f"--dataset takes iemocap, meld or a manifest file, and {path} {found}.")
     if protocol:
         raise FpkdError("--protocol is for iemocap and meld. A manifest's classes are those in its label column.")
-    return manifest_name(path), read_manifest(path, _folder(root, "--root") if root else None)
+    return manifest_name(path), read_manifest(path, _folder(root, "--root") if root else None, memo=memo)
 
 
 def _release(name: str, root: str | Path | None) -> Path:

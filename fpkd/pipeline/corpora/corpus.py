@@ -13,6 +13,7 @@ class Corpus:
     source: Source
     turns: list[Turn]
     lacks: dict[Modality, str] = field(default_factory=dict)  # what the release has and this copy does not, and why
+    notices: list[str] = field(default_factory=list)  # for the user, before any model loads
 
 
 def folders_below(root: Path, depth: int) -> list[Path]:

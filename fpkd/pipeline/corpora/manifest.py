@@ -1,63 +1,97 @@
 """A manifest: the user's own table, with one turn a row."""
 
-import dataclasses
-import os
 import unicodedata
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from fpkd.cache.index import Source
-from fpkd.cache.memo import content_hash
-from fpkd.cache.turn import MODALITIES, SPLITS, Clip, Split, Turn
+from fpkd.cache.memo import FileMemo, content_hash
+from fpkd.cache.turn import MODALITIES, SPLITS, Region, Split, Turn
+from fpkd.errors import FpkdError
+from fpkd.pipeline.corpora import checks
+from fpkd.pipeline.corpora.clips import clips_of
 from fpkd.pipeline.corpora.corpus import Corpus
-from fpkd.pipeline.corpora.tables import Problems, Row, parse_seconds, read_rows
+from fpkd.pipeline.corpora.tables import Problems, Row, read_rows, row_of
+from fpkd.pipeline.limits import MAX_TEXT_CHARACTERS
 
 COLUMNS = ("id", "dialogue", "speaker", "text", "audio", "video", "start", "end", "label", "split")
-HEADERS = {name: name for name in COLUMNS} | {"utterance": "text", "emotion": "label", "dialogue_id": "dialogue"}
+# `channel` and `region` also stay among the other columns, as without media they may mean "chat" and "north".
+HEADERS = {name: name for name in (*COLUMNS, "channel", "region")}
+HEADERS |= {"utterance": "text", "emotion": "label", "dialogue_id": "dialogue"}
 SPLIT_NAMES: dict[str, Split] = {split: split for split in SPLITS}
 SPLIT_NAMES |= {"val": "dev", "valid": "dev", "validation": "dev"}
 
 
-def read_manifest(path: Path, root: Path | None = None) -> Corpus:
-    """Media paths are relative to `root`, which is the manifest's folder unless given."""
+def read_manifest(
+    path: Path, root: Path | None = None, *, for_training: bool = True, memo: FileMemo | None = None
+) -> Corpus:
+    """Media paths are relative to `root`, or else the manifest's folder. Splits and classes matter `for_training`."""
     problems = Problems(path)
     rows = read_rows(path, HEADERS, MODALITIES, problems)
-    base = (root or path.parent).resolve()
+    turns = _turns(rows, root or path.parent, memo, problems)
+    if for_training:
+        for line, row in rows:
+            if row.get("split") and row["split"].lower() not in SPLIT_NAMES:
+                problems.add(line, "the split {!r} is not one of {}", row["split"], ", ".join(SPLITS))
+        checks.check_splits(turns, problems)
+    problems.raise_any()
+    classes = sorted({turn.label for turn in turns.values() if turn.label})
+    source = Source("manifest", str(path.resolve()), classes, content=content_hash(path))
+    return Corpus(source, list(turns.values()), notices=checks.class_notices(turns, path) if for_training else [])
+
+
+def turns_of_rows(rows: Iterable[Mapping[str, object]], base: Path) -> list[Turn]:
+    """One turn for each dictionary of a manifest's columns, checked as a manifest to predict is."""
+    problems = Problems("these rows", unit="row")
+    cells = []
+    for number, row in enumerate(rows, 1):
+        if isinstance(row, Mapping):
+            cells.append((number, row_of(row, HEADERS)))
+        else:
+            problems.add(number, "this is a {}, not a dict such as {{'text': 'Hello.'}}", type(row).__name__)
+    turns = _turns(cells, base, None, problems)
+    problems.raise_any()
+    if not any(name in row for _, row in cells for name in MODALITIES):
+        raise FpkdError(f"No row has a key named {' or '.join(MODALITIES)}.")
+    return list(turns.values())
+
+
+def _turns(rows: list[tuple[int, Row]], base: Path, memo: FileMemo | None, problems: Problems) -> dict[int, Turn]:
+    """By line."""
+    folder = str(base.resolve())
     dialogues = {row.get("dialogue") for _, row in rows}
+    splits = {
+        row.get("dialogue"): split for _, row in rows[::-1] if (split := SPLIT_NAMES.get(row.get("split", "").lower()))
+    }
     speakers: dict[str, str] = {}
     labels: dict[str, str] = {}
 
     turns: dict[int, Turn] = {}
     for number, (line, row) in enumerate(rows, 1):
-        name = row.get("id") or str(number)
-        split = row.get("split", "").lower()
-        if split and split not in SPLIT_NAMES:
-            problems.add(line, f"the split {row['split']!r} is not one of {', '.join(SPLITS)}")
-        start, end = _span(row, line, problems)
-        audio, video = (
-            Clip(os.path.normpath(base / os.path.expanduser(cell.replace("\\", "/"))), start, end) if cell else None
-            for cell in (row.get("audio"), row.get("video"))
-        )
+        for column in ("text", "speaker"):  # what prompts are made of
+            if len(row.get(column, "")) > MAX_TEXT_CHARACTERS:
+                problems.add(line, "the {} is too long: the limit is {:,} characters", column, MAX_TEXT_CHARACTERS)
+        name, dialogue = row.get("id") or str(number), row.get("dialogue")
+        audio, video = clips_of(row, folder, line, problems)
         turns[line] = Turn(
             id=name,
-            dialogue=row.get("dialogue") or (f"{name} (alone)" if name in dialogues else name),
+            dialogue=dialogue or (f"{name} (alone)" if name in dialogues else name),
             speaker=_first_spelling(row.get("speaker", ""), speakers),
             text=row.get("text", ""),
-            audio=audio or video,
+            audio=audio,
             video=video,
             label=_first_spelling(row.get("label", "").lower(), labels) or None,
-            split=SPLIT_NAMES.get(split),
+            split=SPLIT_NAMES.get(row.get("split", "").lower()) or (splits.get(dialogue) if dialogue else None),
             extra={column: cell for column, cell in row.items() if column not in COLUMNS},
         )
 
-    _check_ids(turns, problems)
-    _check_order(turns, problems)
-    splits = _dialogue_splits(turns, problems)
-    problems.raise_any()
-    classes = sorted({turn.label for turn in turns.values() if turn.label})
-    return Corpus(
-        Source("manifest", str(path.resolve()), classes, content=content_hash(path)),
-        [dataclasses.replace(turn, split=splits.get(turn.dialogue)) for turn in turns.values()],
-    )
+    checks.check_ids(turns, problems)
+    checks.check_order(turns, problems)
+    checks.check_numbering(turns, problems)
+    checks.check_files(turns, memo, problems)
+    _inherit_regions(turns)
+    return turns
 
 
 def _first_spelling(cell: str, seen: dict[str, str]) -> str:
@@ -66,42 +100,15 @@ def _first_spelling(cell: str, seen: dict[str, str]) -> str:
     return seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
 
 
-def _span(row: Row, line: int, problems: Problems) -> tuple[float, float | None]:
-    times = {column: parse_seconds(row[column]) for column in ("start", "end") if row.get(column)}
-    for column, seconds in times.items():
-        if seconds is None:
-            problems.add(line, f"the {column} {row[column]!r} is not a time such as 83.5 or 00:01:23.5")
-    start, end = times.get("start") or 0.0, times.get("end")
-    if end is not None and end < start:
-        problems.add(line, f"the end ({row['end']}) is before the start ({row['start']})")
-    return start, end
-
-
-def _check_ids(turns: dict[int, Turn], problems: Problems) -> None:
-    lines: dict[str, int] = {}
-    for line, turn in turns.items():
-        if lines.setdefault(turn.id, line) != line:
-            problems.add(line, f"the id {turn.id!r} is also on line {lines[turn.id]}")
-
-
-def _check_order(turns: dict[int, Turn], problems: Problems) -> None:
-    """Turns may overlap, but one that is over before the row above it began is out of place."""
-    above: dict[tuple[str, str], tuple[int, float]] = {}
-    for line, turn in turns.items():
-        if clip := turn.audio:
-            other, start = above.get((turn.dialogue, clip.path), (0, 0.0))
-            if clip.end is not None and clip.start <= clip.end < start:
-                problems.add(line, f"this turn ends before line {other} starts; put a dialogue's rows in spoken order")
-            above[turn.dialogue, clip.path] = line, clip.start
-
-
-def _dialogue_splits(turns: dict[int, Turn], problems: Problems) -> dict[str, Split]:
-    splits: dict[str, Split] = {}
-    for line, turn in turns.items():
-        if turn.split and splits.setdefault(turn.dialogue, turn.split) != turn.split:
-            both = f"{splits[turn.dialogue]} and {turn.split}"
-            problems.add(line, f"the dialogue {turn.dialogue!r} is in both {both}; give each split its own dialogues")
-    for line, turn in turns.items():
-        if splits and turn.label and turn.dialogue not in splits:
-            problems.add(line, "this labelled turn has no split; give one to all labelled turns or to none")
-    return splits
+def _inherit_regions(turns: dict[int, Turn]) -> None:
+    """In one video, a speaker stays in the region last given, and before that is in the first."""
+    for lines in (list(turns), list(reversed(turns))):
+        regions: dict[tuple[str, str], Region] = {}
+        for line in lines:
+            turn = turns[line]
+            if not (turn.speaker and turn.video):
+                continue
+            if turn.video.region:
+                regions[turn.speaker, turn.video.path] = turn.video.region
+            elif region := regions.get((turn.speaker, turn.video.path)):
+                turns[line] = replace(turn, video=replace(turn.video, region=region))

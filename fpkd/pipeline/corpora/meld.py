@@ -91,7 +91,7 @@ def _turns(
     numbered: dict[tuple[int, int], Row] = {}
     for line, row in rows:
         if row[protocol].lower() not in PROTOCOLS[protocol]:
-            problems.add(line, f"the {protocol} {row[protocol]!r} is not one of {', '.join(PROTOCOLS[protocol])}")
+            problems.add(line, "the {} {!r} is not one of {}", protocol, row[protocol], ", ".join(PROTOCOLS[protocol]))
         if not (row["dialogue_id"].isdecimal() and row["utterance_id"].isdecimal()):
             problems.add(line, "Dialogue_ID and Utterance_ID must be whole numbers")
         elif numbered.setdefault((int(row["dialogue_id"]), int(row["utterance_id"])), row) is not row:

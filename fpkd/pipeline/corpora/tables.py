@@ -1,45 +1,65 @@
 """Tables as people save them: CSV with any usual separator, or JSON Lines."""
 
 import csv
+import heapq
 import io
 import itertools
 import json
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 import ftfy
+from ftfy.fixes import fix_surrogates
 
 from fpkd.errors import FpkdError
+from fpkd.pipeline.limits import MAX_TABLE_CELLS, MAX_TABLE_LINES, MAX_TEXT_FILE_BYTES
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN_LINES = 20
-PROBLEMS_SHOWN = 20
-TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+(?:[.,]\d*)?(?:[eE][+-]?\d\d?)?|[.,]\d+)")
+SHOWN_OF_A_KIND = 5
+SHOWN_OF_A_CELL = 80  # characters
+TIME = re.compile(r"(?:(?:(\d{1,9}):)?(\d{1,9}):)?(\d{1,18}(?:[.,]\d*)?(?:[eE][+-]?\d\d?)?|[.,]\d+)")
+NO_VALUE = ("None", "nan", "<NA>", "NaT")  # how Python, NumPy and pandas print theirs
 
 Row = dict[str, str]
 
 
 class Problems:
-    """Gathers a file's faults, so that its owner can mend them all in one go."""
+    """Gathers a table's faults, so that its owner can mend them all in one go."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._found: list[tuple[int, str]] = []
+    def __init__(self, table: Path | str, unit: str = "line") -> None:
+        self._table, self.unit = table, unit
+        self._found: dict[str, list[tuple[int, tuple[object, ...]]]] = {}
 
-    def add(self, line: int, problem: str) -> None:
-        self._found.append((line, problem))
+    def add(self, line: int, kind: str, *values: object) -> None:
+        """`kind` is the message, with a `{}` for each value."""
+        self._found.setdefault(kind, []).append((line, values))
 
     def raise_any(self) -> None:
-        if self._found:
-            lines = [f"  line {line}: {problem}" for line, problem in sorted(self._found)[:PROBLEMS_SHOWN]]
-            if len(self._found) > PROBLEMS_SHOWN:
-                lines.append(f"  and {len(self._found) - PROBLEMS_SHOWN} more")
-            raise FpkdError("\n".join([f"Can't use {self._path}:", *lines]))
+        """Shows the first few of each kind, so that a fault of every row hides no other."""
+        shown = []
+        for kind, found in self._found.items():
+            first = heapq.nsmallest(SHOWN_OF_A_KIND, found, key=lambda problem: problem[0])
+            shown += [(line, kind.format(*map(_shortened, values))) for line, values in first]
+            if more := len(found) - len(first):
+                shown[-1] = shown[-1][0], f"{shown[-1][1]} (and {more:,} more like it)"
+        if shown:
+            lines = [f"  {self.unit} {line}: {problem}" for line, problem in sorted(shown)]
+            raise FpkdError("\n".join([f"Can't use {self._table}:", *lines]))
+
+
+def _shortened(value: object) -> object:
+    return f"{value[:SHOWN_OF_A_CELL]}..." if isinstance(value, str) and len(value) > SHOWN_OF_A_CELL else value
 
 
 def read_text(path: Path) -> str:
     try:
+        if path.stat().st_size > MAX_TEXT_FILE_BYTES:
+            raise FpkdError(f"Can't read {path}: a text file may have up to {MAX_TEXT_FILE_BYTES // 10**6} MB.")
+        if not path.is_file():  # a pipe or a device may never end
+            raise FpkdError(f"Can't read {path}: it is not a file.")
         return ftfy.guess_bytes(path.read_bytes())[0].removeprefix("\ufeff")
     except (OSError, UnicodeError) as error:
         raise FpkdError(f"Can't read {path}: {error}") from error
@@ -50,15 +70,17 @@ def read_rows(
 ) -> list[tuple[int, Row]]:
     """Each row that is not empty, with its line number and its cells stripped.
 
-    `columns` maps headers in lower case to the names that rows use; other headers stay as typed. The header is the
-    first line that has `one_of` those names.
+    `columns` maps headers in lower case to the names that rows use; other headers stay as typed. The header must have
+    `one_of` those names.
     """
     text = read_text(path)
-    if text.lstrip().startswith("{"):
-        rows = list(_json_rows(text, columns, problems))
-    else:
-        rows = list(_csv_rows(text, columns, one_of, problems))
-    rows = [(line, row) for line, row in rows if any(row.values())]
+    if max(text.count("\n"), text.count("\r")) > MAX_TABLE_LINES:
+        raise FpkdError(f"{path} has more than {MAX_TABLE_LINES:,} lines, which is the limit. Divide it.")
+    lines = io.StringIO(text, newline=None).readlines()
+    found = (
+        _json_rows(lines, columns, problems) if re.match(r"\s*{", text) else _csv_rows(lines, columns, one_of, problems)
+    )
+    rows = [(line, row) for line, row in found if any(row.values())]
     if not any(name in row for _, row in rows for name in one_of):
         problems.raise_any()
         beginning = text[:60].partition("\n")[0].strip()
@@ -67,6 +89,21 @@ def read_rows(
             "It should be a table with a header, saved as CSV, TSV or JSON Lines."
         )
     return rows
+
+
+def row_of(record: Mapping[str, object], columns: Mapping[str, str]) -> Row:
+    """A JSON object's or a dictionary's values, as the cells of a CSV file would spell them."""
+    return dict(zip(_names(list(map(str, record)), columns), map(_cell, record.values()), strict=True))
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, str):
+        return fix_surrogates(value).strip()  # half of an emoji can't be encoded
+    if isinstance(value, bool | list | tuple | dict):
+        return json.dumps(value, default=str)
+    if isinstance(value, float) and value.is_integer():  # pandas makes 7.0 of 7 in a column with gaps
+        return str(int(value))
+    return "" if str(value) in NO_VALUE else str(value)
 
 
 def parse_seconds(cell: str) -> float | None:
@@ -87,23 +124,27 @@ def _names(headers: Collection[str], columns: Mapping[str, str]) -> list[str]:
 
 
 def _header(lines: list[str], columns: Mapping[str, str], one_of: Collection[str]) -> tuple[int, str, list[str]] | None:
-    """How many lines stand above it, its separator, and its columns' names."""
+    """How many lines stand above it, its separator, and its columns' names. A title may name a column too."""
+    found = []
     for (skipped, line), separator in itertools.product(enumerate(lines[:HEADER_WITHIN_LINES]), SEPARATORS):
-        names = _names(next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), []), columns)
-        if any(name in one_of for name in names):
-            return skipped, separator, names
-    return None
+        cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True), [])
+        if any(name in one_of for name in _names(cells, columns)):
+            found.append((skipped, separator, _names(cells, columns)))
+    return max(found, key=lambda header: len(set(header[2]) & set(columns.values())), default=None)
 
 
 def _csv_rows(
-    text: str, columns: Mapping[str, str], one_of: Collection[str], problems: Problems
+    lines: list[str], columns: Mapping[str, str], one_of: Collection[str], problems: Problems
 ) -> Iterator[tuple[int, Row]]:
-    lines = io.StringIO(text, newline=None).readlines()
     if not (header := _header(lines, columns, one_of)):
         return
     skipped, separator, names = header
-    for name in sorted({name for name in names if name and names.count(name) > 1}):
-        problems.add(skipped + 1, f"there are two columns named {name!r}")
+    if len(names) * len(lines) > MAX_TABLE_CELLS:
+        problems.add(skipped + 1, "a table may have up to {:,} cells; drop columns, or divide it", MAX_TABLE_CELLS)
+        return
+    for name, count in Counter(names).items():
+        if name and count > 1:
+            problems.add(skipped + 1, "there are two columns named {!r}", name)
     if len(names) == 1:
         separator = "\0"  # with one column, a comma belongs to the text
 
@@ -111,26 +152,40 @@ def _csv_rows(
     while True:
         line = skipped + reader.line_num + 2
         try:
-            cells = [cell.strip() for cell in next(reader)]
+            cells = list(map(str.strip, next(reader)))
         except StopIteration:
             return
         except csv.Error as error:
-            problems.add(line, f'a quotation mark is out of place ({error}); inside a quoted cell, write " as ""')
+            if "field limit" in str(error):
+                problems.add(line, "a cell is too long, or its closing quotation mark is missing")
+            else:
+                problems.add(line, 'a quotation mark is out of place ({}); inside a quoted cell, write " as ""', error)
             continue
         if any(cells[len(names) :]):
-            problems.add(line, f"{len(cells)} cells under {len(names)} columns; quote text that has a {separator!r}")
-        elif len(names) == 1 or _names(cells, columns) != names:  # files joined end to end repeat their header
+            problems.add(
+                line, "{} cells under {} columns; quote text that has a {!r}", len(cells), len(names), separator
+            )
+        elif not _repeats_header(cells, names, columns):
             yield line, {name: cell for name, cell in itertools.zip_longest(names, cells, fillvalue="") if name}
 
 
-def _json_rows(text: str, columns: Mapping[str, str], problems: Problems) -> Iterator[tuple[int, Row]]:
-    for line, content in enumerate(io.StringIO(text, newline=None), 1):
+def _repeats_header(cells: list[str], names: list[str], columns: Mapping[str, str]) -> bool:
+    """As in files that were joined end to end, each with its own byte-order mark."""
+    if len(cells) != len(names) or len(names) == 1 or (cells[1] != names[1] and cells[1].lower() not in columns):
+        return False
+    return _names([cells[0].lstrip("\ufeff").strip('"'), *cells[1:]], columns) == names
+
+
+def _json_rows(lines: list[str], columns: Mapping[str, str], problems: Problems) -> Iterator[tuple[int, Row]]:
+    decoder = json.JSONDecoder(parse_int=str, parse_float=str)
+    for line, content in enumerate(lines, 1):
         if not content.strip():
             continue
         try:
-            record = json.loads(content, parse_int=str, parse_float=str, parse_constant=lambda _: None)
-            cells = [v if isinstance(v, str) else "" if v is None else json.dumps(v) for v in record.values()]
-        except (ValueError, AttributeError):
+            record = decoder.decode(content.lstrip("\ufeff"))
+        except (ValueError, RecursionError):
+            record = None
+        if isinstance(record, dict):
+            yield line, row_of(record, columns)
+        else:
             problems.add(line, "this is not one JSON object, as each line of JSON Lines must be")
-            continue
-        yield line, dict(zip(_names(record, columns), map(str.strip, cells), strict=True))

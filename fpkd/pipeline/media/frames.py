@@ -156,5 +156,10 @@ def _decoded(stream: av.VideoStream, packet: Any) -> list[av.VideoFrame]:
 def _cut(picture: Picture, region: Region | None) -> Picture:
     height, width = picture.shape[:2]
     left, top, right, bottom = region or (0, 0, 1, 1)
-    rows, columns = slice(round(top * height), round(bottom * height)), slice(round(left * width), round(right * width))
-    return np.ascontiguousarray(picture[rows, columns])
+    return np.ascontiguousarray(picture[_pixels(top, bottom, height), _pixels(left, right, width)])
+
+
+def _pixels(begin: float, end: float, size: int) -> slice:
+    """At least one, however thin the region."""
+    first = min(round(begin * size), size - 1)
+    return slice(first, max(round(end * size), first + 1))

@@ -1,0 +1,116 @@
+"""What must hold between a manifest's rows, and between them and their files. Turns are keyed by their lines."""
+
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from fpkd.cache.memo import FileMemo
+from fpkd.cache.turn import Clip, Turn
+from fpkd.pipeline.corpora.tables import SHOWN_OF_A_KIND, Problems
+
+END_SLACK_SECONDS = 2  # rounded times and a last subtitle run a little over
+
+
+def check_ids(turns: Mapping[int, Turn], problems: Problems) -> None:
+    lines: dict[str, int] = {}
+    for line, turn in turns.items():
+        if lines.setdefault(turn.id, line) != line:
+            problems.add(line, "the id {!r} is also on {} {}", turn.id, problems.unit, lines[turn.id])
+
+
+def check_order(turns: Mapping[int, Turn], problems: Problems) -> None:
+    """Turns may overlap, but one that is over when a row above it begins is out of place, in whichever channel."""
+    latest: dict[tuple[str, str], tuple[int, Clip]] = {}
+    for line, turn in turns.items():
+        faults = set()
+        for clip in filter(None, (turn.audio, turn.video)):
+            other, above = latest.get((turn.dialogue, clip.path), (line, clip))
+            if clip.start < above.start and clip.end is not None and clip.start <= clip.end <= above.start:
+                faults.add((line, "this turn ends before {} {} starts; put a dialogue's rows in spoken order", other))
+            elif clip.start != above.start and (clip if clip.start < above.start else above).end is None:
+                first, second = (line, other) if clip.start < above.start else (other, line)
+                faults.add((first, "this turn has no end, so it would run on through {} {}; give it one", second))
+            elif clip.start < above.start:
+                continue
+            latest[turn.dialogue, clip.path] = line, clip
+        for at, kind, other in faults:
+            problems.add(at, kind, problems.unit, other)
+
+
+def check_numbering(turns: Mapping[int, Turn], problems: Problems) -> None:
+    """MELD's column Utterance_ID shows the order where there are no times."""
+    above: dict[str, tuple[int, float]] = {}
+    for line, turn in turns.items():
+        for column, cell in turn.extra.items():
+            if column.lower() == "utterance_id" and cell.isdecimal():
+                other, number = above.get(turn.dialogue, (0, 0))
+                if float(cell) < number:
+                    kind = "its {} is lower than on {} {}; put a dialogue's rows in spoken order"
+                    problems.add(line, kind, column, problems.unit, other)
+                above[turn.dialogue] = line, float(cell)
+
+
+def check_files(turns: Mapping[int, Turn], memo: FileMemo | None, problems: Problems) -> None:
+    """Times and channels against the files' headers. A file that is missing or unreadable is masked later."""
+
+    @functools.cache
+    def extent(path: str) -> Sequence[float | None]:
+        if not os.path.isfile(path) or not os.access(path, os.R_OK):
+            return None, None
+        return memo.recall(path, "extent", _extent) if memo else _extent(path)
+
+    for line, turn in turns.items():
+        for clip in {clip.path: clip for clip in (turn.video, turn.audio) if clip}.values():
+            if not (clip.start or clip.end or clip.channel):
+                continue
+            seconds, channels = extent(clip.path)
+            if seconds and max(clip.start, (clip.end or 0) - END_SLACK_SECONDS) > seconds:
+                edge, time = ("starts", clip.start) if clip.start > seconds else ("ends", clip.end)
+                kind = "this turn {} at {:g} s, past the end of {} ({:.2f} s); times are in seconds from its beginning"
+                problems.add(line, kind, edge, time, Path(clip.path), seconds)
+            if channels and (clip.channel or 0) > channels:
+                problems.add(
+                    line, "there is no channel {} in {}, which has {}", clip.channel, Path(clip.path), channels
+                )
+
+
+def _extent(path: str) -> Sequence[float | None]:
+    from fpkd.pipeline.media.container import extent  # an unchanged rerun never imports PyAV
+
+    return extent(path)
+
+
+def check_splits(turns: Mapping[int, Turn], problems: Problems) -> None:
+    """Expects each turn to have its dialogue's split, if it has none of its own."""
+    splits: dict[str, str] = {}
+    for line, turn in turns.items():
+        if turn.split and splits.setdefault(turn.dialogue, turn.split) != turn.split:
+            kind = "the dialogue {!r} is in both {} and {}; give each split its own dialogues"
+            problems.add(line, kind, turn.dialogue, splits[turn.dialogue], turn.split)
+    for line, turn in turns.items():
+        if splits and turn.label and not turn.split:
+            problems.add(line, "this labelled turn has no split; give one to all labelled turns or to none")
+
+
+def class_notices(turns: Mapping[int, Turn], path: Path) -> list[str]:
+    """What will hinder `fit`. None stops an extraction: labels are in no feature, and other commands may not mind."""
+    lines: dict[str | None, dict[str, int]] = {}  # by split, where each class first occurs
+    for line, turn in turns.items():
+        if turn.label:
+            lines.setdefault(turn.split, {}).setdefault(turn.label, line)
+    mend = "Changing labels later recomputes nothing."
+    if not lines:
+        return [f"{path} has no labels, so `fit` can't train on it. They go in a column named label. {mend}"]
+    taught = lines.get("train") or lines.get(None)
+    if not taught:
+        return []  # a set for `evaluate`
+    notices = []
+    if len(taught) == 1:
+        which = "training turn" if "train" in lines else "labelled turn"
+        notices.append(f"{path} has a single class: every {which} is {min(taught)!r}, and `fit` needs two. {mend}")
+    for split in ("dev", "test"):
+        if unseen := [f"{name!r} (line {line})" for name, line in lines.get(split, {}).items() if name not in taught]:
+            listed = ", ".join(unseen[:SHOWN_OF_A_KIND]) + (" and more" if unseen[SHOWN_OF_A_KIND:] else "")
+            notices.append(f"{path} has classes in {split} that train lacks, and no head can predict: {listed}. {mend}")
+    return notices

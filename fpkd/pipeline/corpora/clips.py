@@ -1,0 +1,85 @@
+"""The cells of a manifest's row that say what to hear and see."""
+
+import os
+import re
+import unicodedata
+
+from fpkd.cache.turn import Clip, Region
+from fpkd.pipeline.corpora.tables import Problems, Row, parse_seconds
+from fpkd.pipeline.limits import too_long
+
+URL = re.compile(r"[A-Za-z][\w+.:-]+://")
+CHANNEL_NAMES = {"left": 1, "l": 1, "right": 2, "r": 2}
+CHANNEL_NUMBER = re.compile(r"(\d{1,3})(?:[.,]0+)?")
+HALVES: dict[str, Region] = {
+    "left": (0.0, 0.0, 0.5, 1.0),
+    "right": (0.5, 0.0, 1.0, 1.0),
+    "top": (0.0, 0.0, 1.0, 0.5),
+    "bottom": (0.0, 0.5, 1.0, 1.0),
+}
+OR_RENAME = "rename the column if it means something else"
+
+
+def clips_of(row: Row, base: str, line: int, problems: Problems) -> tuple[Clip | None, Clip | None]:
+    """The row's sound and its picture."""
+    start, end = _span(row, line, problems)
+    video = _path(row.get("video", ""), base, line, problems)
+    audio = _path(row.get("audio", ""), base, line, problems) or video
+    return (
+        Clip(audio, start, end, channel=_channel(row.get("channel", ""), line, problems)) if audio else None,
+        Clip(video, start, end, _region(row.get("region", ""), line, problems)) if video else None,
+    )
+
+
+def _path(cell: str, base: str, line: int, problems: Problems) -> str | None:
+    if not cell:
+        return None
+    if URL.match(cell):
+        problems.add(line, "{!r} is a URL, and only local files are opened; give the path of a copy", cell)
+    path = os.path.normpath(os.path.join(base, os.path.expanduser(cell.replace("\\", "/"))))
+    if cell.isascii():
+        return path
+    # macOS stores an accent apart from its letter, and editors type them as one.
+    spellings = (path, *(base + unicodedata.normalize(form, path[len(base) :]) for form in ("NFC", "NFD")))
+    return next(filter(os.path.exists, spellings), path) if path.startswith(base) else path
+
+
+def _span(row: Row, line: int, problems: Problems) -> tuple[float, float | None]:
+    times = {column: parse_seconds(row[column]) for column in ("start", "end") if row.get(column)}
+    for column, seconds in times.items():
+        if seconds is None:
+            problems.add(line, "the {} {!r} is not a time such as 83.5 or 00:01:23.5", column, row[column])
+    start, end = times.get("start") or 0.0, times.get("end")
+    if end is not None and end < start:
+        problems.add(line, "the end ({}) is before the start ({})", row["end"], row["start"])
+    if end is not None and (refusal := too_long(end - start)):
+        problems.add(line, "{}, which is the limit; times are in seconds", refusal.detail)
+    return start, end
+
+
+def _channel(cell: str, line: int, problems: Problems) -> int | None:
+    if not cell:
+        return None
+    channel = int(number[1]) if (number := CHANNEL_NUMBER.fullmatch(cell)) else CHANNEL_NAMES.get(cell.lower())
+    if channel == 0:
+        problems.add(line, "the channel 0 could be the first or the mix; count from 1, and leave it empty for the mix")
+    elif channel is None:
+        problems.add(line, "the channel {!r} is not left, right or a number from 1; " + OR_RENAME, cell)
+    return channel or None
+
+
+def _region(cell: str, line: int, problems: Problems) -> Region | None:
+    if not cell or cell.lower() in HALVES:
+        return HALVES.get(cell.lower())
+    parts = re.sub(r"""[][()"';]|,\s""", " ", cell).split()  # a comma before a digit is a decimal one, unless it is all
+    try:
+        left, top, right, bottom = (
+            float(p.replace(",", ".")) for p in (parts[0].split(",") if len(parts) == 1 else parts)
+        )
+        if 0 <= left < right <= 1 and 0 <= top < bottom <= 1:
+            return left, top, right, bottom
+        advice = "the region {!r} is empty or outside the picture; give its left, top, right and bottom from 0 to 1"
+    except ValueError:
+        advice = "the region {!r} is not left, right, top, bottom or four shares such as 0 0 0.5 1; " + OR_RENAME
+    problems.add(line, advice, cell)
+    return None
