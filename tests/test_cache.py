@@ -57,7 +57,7 @@ def test_a_shard_opens_in_plain_h5py_with_checksums(shard):
 @pytest.mark.parametrize("damage", [lambda data: data[:-20], lambda data: data.replace(b"\0>\0>", b"\1>\0>", 1)])
 def test_damage_is_noticed(shard, tmp_path, damage):
     shard.write_bytes(damage(shard.read_bytes()))
-    with pytest.raises(fpkd.FpkdError, match=f"Can't read the shard .*{shard.name}"):
+    with pytest.raises(fpkd.FpkdError, match=f"The shard .*{shard.name} is damaged"):
         Store(tmp_path, FINGERPRINT).read(["a"])
 
 

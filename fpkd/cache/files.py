@@ -1,26 +1,39 @@
 """Writing files so that a reader sees all of one or none of it."""
 
+import errno
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+from fpkd.errors import FpkdError
+
+PARTIAL = re.compile(r"\.[0-9a-f]{32}\.partial")
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
 def published(path: Path) -> Iterator[Path]:
     """Yields a temporary name. What is written there is flushed to disk and then renamed to `path`."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
         temporary.replace(path)
+    except OSError as error:
+        if error.errno not in (*NO_ROOM, errno.EROFS, errno.EACCES):
+            raise
+        advice = "Make room and run the same command again" if error.errno in NO_ROOM else "Choose another folder"
+        raise FpkdError(f"Can't write to {path.parent}: {error.strerror}. {advice}.") from error
     finally:
-        temporary.unlink(missing_ok=True)
+        with suppress(OSError):
+            temporary.unlink()
 
 
 def write_json(path: Path, content: Any) -> None:

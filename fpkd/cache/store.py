@@ -1,24 +1,22 @@
 """The features of one modality under one fingerprint: a folder of immutable HDF5 shards."""
 
 import time
-import uuid
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-import h5py
 import numpy as np
 from numpy.typing import NDArray
 
 from fpkd.cache.features import Absent, Cause, Feature, digest
-from fpkd.cache.files import published, write_json
+from fpkd.cache.files import write_json
+from fpkd.cache.shards import DamagedShardError, read_contents, read_rows, shards_in, write_shard
 from fpkd.errors import FpkdError
 
 SHARD_SECONDS = 30  # the most work that a killed extraction loses
 SHARD_BYTES = 64 * 2**20
-HDF5_VERSION = ("v110", "v110")  # the oldest layout that has checksums on its own structure too
+FINGERPRINT_FILE = "fingerprint.json"
 
 Fingerprint = Mapping[str, Any]  # everything but a turn's own input that decides its feature
 
@@ -28,66 +26,80 @@ def store_name(fingerprint: Fingerprint) -> str:
 
 
 class Store:
+    """Any number of processes may read and add to one store at once."""
+
     def __init__(self, parent: Path, fingerprint: Fingerprint) -> None:
         self.fingerprint = fingerprint
         self.folder = parent / store_name(fingerprint)
         self.rows: dict[str, tuple[Path, int]] = {}
         self.absent: dict[str, Absent] = {}
-        for path in sorted(self.folder.glob("[!.]*.h5")):
-            self._take_in(path)
+        self._shards: dict[Path, DamagedShardError | None] = {}
+        self.refresh()
 
     def __contains__(self, key: str) -> bool:
         return key in self.rows or key in self.absent
 
+    def refresh(self) -> None:
+        """Catches up with the shards that other processes have added or replaced."""
+        paths = shards_in(self.folder)
+        if self._shards.keys() - paths:
+            self.rows, self.absent, self._shards = {}, {}, {}
+        try:
+            for path in paths:
+                if path not in self._shards:
+                    self._take_in(path)
+        except FileNotFoundError:
+            if path.is_symlink():
+                raise
+            self.refresh()
+
     def read(self, keys: Sequence[str | None]) -> tuple[NDArray[np.float16], NDArray[np.bool_]]:
         """Values `[turns, parts, ...]` and a mask `[turns, parts]`, which is all false where a key is None."""
+        try:
+            return self._read(keys)
+        except FileNotFoundError:  # a shard was replaced, as by `fpkd cache prune`
+            self.refresh()
+            return self._read(keys)
+
+    def write(self, results: Mapping[str, Feature | Absent]) -> None:
+        """Adds one shard."""
+        if not (self.folder / FINGERPRINT_FILE).exists():
+            write_json(self.folder / FINGERPRINT_FILE, self.fingerprint)
+        self._take_in(write_shard(self.folder, results))
+
+    def _read(self, keys: Sequence[str | None]) -> tuple[NDArray[np.float16], NDArray[np.bool_]]:
+        if self.rows and not any(keys):  # any feature gives the shape
+            values, mask = self._read([next(iter(self.rows)), *keys])
+            return values[1:], mask[1:]
         by_shard: dict[Path, list[tuple[int, int]]] = defaultdict(list)
         for place, key in enumerate(keys):
             if key is None:
                 continue
             if key not in self.rows:
-                raise FpkdError(f"A shard is gone from {self.folder}. Run `fpkd extract` again to restore it.")
+                gone = FpkdError(f"A shard is gone from {self.folder}. Run `fpkd extract` again to restore it.")
+                raise next(filter(None, self._shards.values()), gone)
             path, row = self.rows[key]
-            by_shard[path].append((place, row))
+            by_shard[path].append((row, place))
 
         values, mask = np.zeros((len(keys), 0), np.float16), np.zeros((len(keys), 0), np.bool_)
         for path, pairs in by_shard.items():
-            places, rows = np.array(pairs).T
-            first, stop = rows.min(), rows.max() + 1
-            with _opened(path) as shard:
+            rows, places = np.array(sorted(pairs)).T
+            for run, run_values, run_mask in read_rows(path, rows):
                 if not values.size:
-                    values = np.zeros((len(keys), *shard["features"].shape[1:]), np.float16)
+                    values = np.zeros((len(keys), *run_values.shape[1:]), np.float16)
                     mask = np.zeros(values.shape[:2], np.bool_)
-                values[places] = shard["features"][first:stop][rows - first]
-                mask[places] = shard["mask"][first:stop][rows - first]
+                values[places[run]], mask[places[run]] = run_values, run_mask
         return values, mask
 
-    def write(self, results: Mapping[str, Feature | Absent]) -> None:
-        """Adds one shard."""
-        features = {key: result for key, result in results.items() if isinstance(result, Feature)}
-        absent = {key: result for key, result in results.items() if isinstance(result, Absent)}
-        tables = {
-            "keys": np.array(list(features), "S"),
-            "features": np.array([feature.values for feature in features.values()]),
-            "mask": np.array([np.ones(len(f.values), bool) if f.mask is None else f.mask for f in features.values()]),
-            "absent": np.array([[key, a.cause, a.detail.encode()] for key, a in absent.items()], "S"),
-        }
-        if not (self.folder / "fingerprint.json").exists():
-            write_json(self.folder / "fingerprint.json", self.fingerprint)
-        path = self.folder / f"{uuid.uuid4().hex}.h5"
-        with published(path) as temporary, h5py.File(temporary, "w", libver=HDF5_VERSION, locking=False) as shard:
-            for name, table in tables.items():
-                if len(table):
-                    chunks = (1, *table.shape[1:]) if name == "features" else table.shape
-                    shard.create_dataset(name, data=table, chunks=chunks, fletcher32=True)
-        self._take_in(path)
-
     def _take_in(self, path: Path) -> None:
-        with _opened(path) as shard:
-            keys = shard["keys"][()].tolist() if "keys" in shard else []
-            absent = shard["absent"][()].tolist() if "absent" in shard else []
-        self.rows.update((key.decode(), (path, row)) for row, key in enumerate(keys))
-        self.absent.update((key.decode(), Absent(Cause(cause.decode()), why.decode())) for key, cause, why in absent)
+        try:
+            keys, absent = read_contents(path)
+        except DamagedShardError as error:  # it matters only to those who need its keys
+            self._shards[path] = error
+            return
+        self._shards[path] = None
+        self.rows.update((key, (path, row)) for row, key in enumerate(keys))
+        self.absent |= absent
 
 
 class ShardWriter:
@@ -117,18 +129,6 @@ class ShardWriter:
         self._began = time.monotonic()
 
     def _flush(self) -> None:
-        held = self._held
+        if self._held:
+            self._store.write(self._held)
         self._begin()
-        if held:
-            self._store.write(held)
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[h5py.File]:
-    try:
-        with h5py.File(path, "r", locking=False) as shard:
-            yield shard
-    except (OSError, KeyError, RuntimeError) as error:
-        raise FpkdError(
-            f"Can't read the shard {path}: {error}\nIf it is damaged, delete it and run `fpkd extract` again."
-        ) from error
