@@ -4,15 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fpkd.errors import FpkdError, require_choice
-from fpkd.heads.metrics import Scores, f1_of, score, tallies
+from fpkd.heads.bootstrap import INTERVAL, resampled, tallies_by
+from fpkd.heads.metrics import Scores, f1_of, score
 from fpkd.heads.predictions import Scored, read_scored
 from fpkd.reporter import counted
 
 RESAMPLES = 5000
-RESAMPLES_AT_ONCE = 100
 
 
 @dataclass(frozen=True)
@@ -55,11 +54,12 @@ def compare(*runs: str | Path, split: str | None = None) -> Comparison:
 
     names, dialogue = np.unique([dialogue for _, dialogue, _ in scored[0].turns], return_inverse=True)
     truths = [np.array([run.classes.index(label) for _, _, label in run.turns]) for run in scored]
-    resampled = _resampled([_by_dialogue(*pair, dialogue) for pair in zip(scored, truths, strict=True)])
+    by_dialogue = (tallies_by(dialogue, truth, run.probabilities) for run, truth in zip(scored, truths, strict=True))
+    drawn = [f1_of(resampled(sums, RESAMPLES))[1].mean(1) for sums in by_dialogue]
     scores = [score(truth, run.probabilities, run.classes) for run, truth in zip(scored, truths, strict=True)]
 
     def difference(place: int) -> Difference:
-        low, high = np.percentile(resampled[place] - resampled[0], [2.5, 97.5])
+        low, high = np.percentile(drawn[place] - drawn[0], INTERVAL)
         return Difference(scores[place].weighted_f1 - scores[0].weighted_f1, float(low), float(high))
 
     compared = [
@@ -77,22 +77,3 @@ def _require_same_turns(first_name: Path, first: Scored, name: Path, other: Scor
             f"with {counted(shared, 'turn')} of the same id, dialogue and label.\n"
             "Fit both with the same dataset, protocol, label map and split."
         )
-
-
-def _by_dialogue(run: Scored, truth: NDArray[np.intp], dialogue: NDArray[np.intp]) -> NDArray[np.float64]:
-    """`[dialogues, seeds, 3, classes]`"""
-    by_turn = np.stack([tallies(truth, seed.argmax(1), len(run.classes)) for seed in run.probabilities], axis=1)
-    sums = np.zeros((dialogue.max() + 1, *by_turn.shape[1:]))
-    np.add.at(sums, dialogue, by_turn)
-    return sums
-
-
-def _resampled(runs: list[NDArray[np.float64]]) -> NDArray[np.float64]:
-    """`[runs, RESAMPLES]`: weighted F1, averaged over seeds. Every run gets the same draws of dialogues."""
-    rng, dialogues = np.random.default_rng(0), len(runs[0])
-    found = []
-    for _ in range(RESAMPLES // RESAMPLES_AT_ONCE):
-        draws = rng.integers(dialogues, size=(RESAMPLES_AT_ONCE, dialogues))
-        counts = np.array([np.bincount(draw, minlength=dialogues) for draw in draws], float)
-        found.append([f1_of(np.tensordot(counts, sums, axes=1))[1].mean(1) for sums in runs])
-    return np.asarray(np.concatenate(found, axis=1))

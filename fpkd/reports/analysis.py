@@ -1,0 +1,124 @@
+"""What a run's page says of the turns that were scored. Scores are in percent, and are means over the seeds."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fpkd.heads.bootstrap import INTERVAL, resampled, tallies_by
+from fpkd.heads.calibration import BINS
+from fpkd.heads.metrics import f1_of
+from fpkd.reports.run_turns import RunTurn
+
+RESAMPLES = 2000
+FEWEST_DIALOGUES = 5  # for an interval; with fewer, the draws are too alike and it comes out far too narrow
+MISTAKES = 20
+EARLIER_TURNS = 3
+
+Interval = tuple[float, float]
+
+
+class Intervals(NamedTuple):
+    overall: dict[str, Interval]  # by metric
+    classes: dict[str, Interval]  # of F1
+
+
+class Group(NamedTuple):
+    name: str
+    turns: int
+    weighted_f1: float
+    accuracy: float
+
+
+class Bin(NamedTuple):
+    place: int  # from 0 to BINS - 1
+    share: float  # of the predictions
+    confidence: float
+    accuracy: float
+
+
+class Mistake(NamedTuple):
+    turn: RunTurn
+    emotion: str
+    confidence: float
+    earlier: list[RunTurn]
+
+
+class Analysis:
+    def __init__(
+        self, turns: Sequence[RunTurn], probabilities: NDArray[np.float32], classes: Sequence[str], split: str
+    ) -> None:
+        self._all, self._classes = turns, classes
+        self._places = [place for place, turn in enumerate(turns) if turn.split == split]
+        self.turns = [turns[place] for place in self._places]
+        self.dialogues = len({turn.dialogue for turn in self.turns})
+        self._probabilities = probabilities[:, self._places]
+        self._truth = np.array([classes.index(turn.label) for turn in self.turns], np.intp)
+
+    def intervals(self) -> Intervals:
+        if self.dialogues < FEWEST_DIALOGUES:
+            return Intervals({}, {})
+        sums = resampled(self._tallies([turn.dialogue for turn in self.turns])[1], RESAMPLES)
+        by_class, weighted = f1_of(sums)
+        _, actual, claimed = np.moveaxis(sums, 2, 0)
+        macro = by_class.sum(2) / np.count_nonzero(actual + claimed, axis=2)
+        overall = {"weighted_f1": weighted, "macro_f1": macro, "accuracy": _accuracy(sums)}
+        drawn = actual[:, 0] > 0  # a draw without the class says nothing of it
+        return Intervals(
+            {metric: _interval(values) for metric, values in overall.items()},
+            {self._classes[c]: _interval(by_class[drawn[:, c], :, c]) for c in np.unique(self._truth)},
+        )
+
+    def by(self, names: Sequence[str]) -> list[Group]:
+        """The scores of the turns that share a name, the largest group first."""
+        distinct, sums = self._tallies(names)
+        columns = sums[:, 0, 1].sum(1).astype(int), f1_of(sums)[1].mean(1), _accuracy(sums).mean(1)
+        groups = map(Group, distinct, *(column.tolist() for column in columns))
+        return sorted(groups, key=lambda group: -group.turns)
+
+    def confusion(self) -> NDArray[np.float64]:
+        """Turns, `[label, prediction]`."""
+        counts = np.zeros((len(self._classes), len(self._classes)))
+        np.add.at(counts, (self._truth, self._probabilities.argmax(2)), 1)
+        return counts / len(self._probabilities)
+
+    def calibration(self) -> list[Bin]:
+        """Of every seed's predictions together."""
+        confidence, is_right = self._probabilities.max(2), self._probabilities.argmax(2) == self._truth
+        bins = np.minimum((confidence * BINS).astype(int), BINS - 1)
+        members = {place: bins == place for place in np.unique(bins).tolist()}
+        return [
+            Bin(place, *(100 * float(values.mean()) for values in (inside, confidence[inside], is_right[inside])))
+            for place, inside in members.items()
+        ]
+
+    def mistakes(self) -> list[Mistake]:
+        """The most confident ones, by the mean of the seeds' probabilities."""
+        mean = self._probabilities.mean(0)
+        emotions, confidences = mean.argmax(1), mean.max(1)
+        wrong = np.flatnonzero(emotions != self._truth)
+        worst = wrong[np.argsort(-confidences[wrong], kind="stable")][:MISTAKES]
+        return [
+            Mistake(self.turns[n], self._classes[emotions[n]], 100 * float(confidences[n]), self._before(n))
+            for n in worst.tolist()
+        ]
+
+    def _before(self, number: int) -> list[RunTurn]:
+        dialogue = self.turns[number].dialogue
+        return [turn for turn in self._all[: self._places[number]] if turn.dialogue == dialogue][-EARLIER_TURNS:]
+
+    def _tallies(self, names: Sequence[str]) -> tuple[list[str], NDArray[np.float64]]:
+        numbers = {name: number for number, name in enumerate(sorted(set(names)))}
+        return list(numbers), tallies_by(np.array([numbers[name] for name in names]), self._truth, self._probabilities)
+
+
+def _accuracy(sums: NDArray[np.float64]) -> NDArray[np.float64]:
+    hits, actual, _ = np.moveaxis(sums.sum(-1), -1, 0)
+    return np.asarray(100 * hits / actual)
+
+
+def _interval(by_seed: NDArray[np.float64]) -> Interval:
+    """From `[resamples, seeds]`."""
+    low, high = np.percentile(by_seed.mean(1), INTERVAL)
+    return float(low), float(high)

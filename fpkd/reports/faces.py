@@ -1,0 +1,85 @@
+"""`fpkd faces`: a contact sheet of the crops that extraction would encode."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fpkd.cache.features import Absent, Cause
+from fpkd.cache.memo import FileMemo
+from fpkd.cache.turn import Clip
+from fpkd.errors import FpkdError
+from fpkd.pipeline.corpora import read_corpus
+from fpkd.pipeline.decoding import Decoders, Job
+from fpkd.pipeline.faces.support import require_face_support
+from fpkd.pipeline.inputs import FaceStrip
+from fpkd.pipeline.presets import load_encoders
+from fpkd.reporter import Reporter
+from fpkd.reports.page import render, require_page_path
+from fpkd.reports.pictures import data_url, jpeg
+
+DECODERS = 2
+
+Strip = list[str | None] | Absent  # by frame: the crop's URL, or None where the face is out of view
+
+
+def faces(
+    dataset: str | Path,
+    *,
+    root: str | Path | None = None,
+    encoders: str | Path = "default",
+    turns: int = 40,
+    out: str | Path = "faces.html",
+    quiet: bool = False,
+) -> dict[str, Any]:
+    """Shows `turns` of the turns that have a video, evenly spread. `encoders` sets the number of frames."""
+    if turns < 1:
+        raise FpkdError(f"--turns must be at least 1, not {turns}.")
+    path = Path(out).expanduser()
+    require_page_path(path, faces=True)
+    frames = load_encoders(encoders)[1].video.frames
+    name, corpus = read_corpus(dataset, root=root, protocol=None, meld_clips="matching", memo=FileMemo(None))
+    filmed = [(turn, turn.video) for turn in corpus.turns if turn.video]
+    if "video" in corpus.lacks or not filmed:
+        raise FpkdError(
+            f"{corpus.source.path} has no faces to show: {corpus.lacks.get('video', 'no turn has a video')}."
+        )
+    require_face_support()
+
+    chosen = [filmed[place] for place in np.linspace(0, len(filmed) - 1, min(turns, len(filmed))).round().astype(int)]
+    strips: dict[int, Strip] = {}
+    with Reporter(quiet=quiet).progress("faces", len(chosen)) as bar:
+        for place, strip in _strips([clip for _, clip in chosen], frames):
+            strips[place] = strip
+            bar.update()
+    masked = Counter(str(strip.cause) for strip in strips.values() if isinstance(strip, Absent))
+    result = {
+        "file": str(path),
+        "turns": len(chosen),
+        "with_face": len(chosen) - masked.total(),
+        "masked": dict(masked),
+    }
+    rows = [(turn, Path(clip.path).name, strips[place]) for place, (turn, clip) in enumerate(chosen)]
+    render("faces.html", path, dataset=name, filmed=len(filmed), frames=frames, rows=rows, **result)
+    return result
+
+
+def _strips(clips: Sequence[Clip], frames: int) -> Iterator[tuple[int, Strip]]:
+    """Each with its place in `clips`."""
+    by_file: dict[str, dict[str, Clip]] = defaultdict(dict)
+    for place, clip in enumerate(clips):
+        if os.path.isfile(clip.path):
+            by_file[clip.path][str(place)] = clip
+        else:
+            yield place, Absent(Cause.MISSING_FILE)
+    with Decoders([Job(path, own, frames) for path, own in by_file.items()], DECODERS) as decoders:
+        for key, found in decoders:
+            if isinstance(found, Absent):
+                yield int(key), found
+            else:
+                assert isinstance(found, FaceStrip)
+                crops = zip(found.crops, found.mask, strict=True)
+                yield int(key), [data_url(jpeg(crop)) if in_view else None for crop, in_view in crops]

@@ -1,0 +1,75 @@
+"""The turns that a run predicted: their labels and probabilities, joined to what was said and by whom."""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+
+from fpkd.errors import FpkdError
+from fpkd.heads.predictions import BY_SEED
+from fpkd.pipeline.corpora.tables import Problems, Row, read_rows
+from fpkd.spreadsheet import FORMULA
+
+DESCRIPTION = ("speaker", "text", "modalities")
+SAME_CONFIDENCE = 1e-5  # the table has six decimals
+
+
+class RunTurn(NamedTuple):
+    id: str
+    dialogue: str
+    label: str | None
+    split: str  # empty with no label
+    speaker: str = ""
+    text: str = ""
+    modalities: str | None = None  # joined by +; None where the table has lost the turn
+
+
+def read_turns(run: Path) -> tuple[list[RunTurn], NDArray[np.float32]]:
+    """In spoken order, with their probabilities, `[seeds, turns, classes]`.
+
+    A spreadsheet may have sorted the table or rewritten its ids. So a turn takes the only row with its id, or else
+    the row in its own place if that has its confidence, or else none.
+    """
+    try:
+        with safe_open(run / BY_SEED, "numpy") as file:
+            probabilities, facts = file.get_tensor("probabilities"), json.loads(file.metadata()["rows"])
+    except (OSError, SafetensorError) as error:
+        raise FpkdError(f"Can't read {run / BY_SEED}: {error}") from error
+    rows = _table(run / "predictions.csv")
+    counts = Counter(row.get("id") for row in rows)
+    by_id = {_as_typed(row["id"]): row for row in rows if "id" in row and counts[row["id"]] == 1}
+    confidences = probabilities.mean(0).max(1)
+
+    def turn(place: int, turn_id: str, dialogue: str, label: str | None, split: str) -> RunTurn:
+        row = by_id.get(turn_id)
+        if row is None and place < len(rows) and _has_confidence(rows[place], confidences[place]):
+            row = rows[place]
+        if row is None or "modalities" not in row:
+            return RunTurn(turn_id, dialogue, label, split)
+        return RunTurn(turn_id, dialogue, label, split, *(_as_typed(row.get(name, "")) for name in DESCRIPTION))
+
+    return [turn(place, *fact) for place, fact in enumerate(facts)], probabilities
+
+
+def _table(path: Path) -> list[Row]:
+    """As much of it as can be read. The scores need none of it."""
+    try:
+        return [row for _, row in read_rows(path, {}, ["id"], Problems(path))]
+    except FpkdError:
+        return []
+
+
+def _as_typed(cell: str) -> str:
+    """Without the apostrophe that keeps a spreadsheet from running it."""
+    return cell[1:] if cell.startswith("'") and FORMULA.match(cell[1:]) else cell
+
+
+def _has_confidence(row: Row, confidence: float) -> bool:
+    try:
+        return abs(float(row.get("confidence", "").replace(",", ".")) - confidence) < SAME_CONFIDENCE
+    except ValueError:
+        return False
