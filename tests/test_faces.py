@@ -13,9 +13,10 @@ from fpkd.pipeline.corpora.iemocap import read_iemocap
 from fpkd.pipeline.decoder import decode
 from fpkd.pipeline.decoding import Job
 from fpkd.pipeline.faces.blazeface import detect_faces
+from fpkd.pipeline.faces.people import find_people
+from fpkd.pipeline.faces.speaker import choose_speaker
 from fpkd.pipeline.faces.strip import face_strip
 from fpkd.pipeline.faces.support import require_face_support
-from fpkd.pipeline.faces.tracking import follow_one_person
 from fpkd.pipeline.media.frames import read_frames
 from fpkd.synthetic.iemocap import HAIR
 
@@ -68,7 +69,7 @@ def test_real_faces(real_data):
         ((_, pictures),) = read_frames(file, {"": Clip("")}, 8)
     faces = [detect_faces(picture) for picture in pictures]
     assert sum(len(found) == 2 for found in faces) >= 6
-    track = follow_one_person(pictures, faces)
+    track = choose_speaker(pictures, find_people(pictures))
     assert len(track) >= 7
     assert len({face.centre.real < 240 for face in track.values()}) == 1
 

@@ -8,7 +8,7 @@ from fpkd.pipeline.presets import ModelSettings
 CODE_VERSIONS = {
     "text": {"preprocessing": 1},
     "audio": {"preprocessing": 1},
-    "video": {"preprocessing": 1, "tracker": 1},
+    "video": {"preprocessing": 1, "tracker": 2},
 }
 
 

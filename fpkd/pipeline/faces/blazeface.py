@@ -1,15 +1,21 @@
-"""BlazeFace. This is the only module that knows mediapipe."""
+"""BlazeFace and Face Mesh. This is the only module that knows mediapipe."""
 
 import functools
 import importlib.metadata
 from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from fpkd.errors import FpkdError
 from fpkd.pipeline.inputs import Picture
 
 MEDIAPIPE_VERSION = "0.10.21"  # the last with BlazeFace's weights inside; from 1.0 on it reports usage to Google
 FULL_RANGE_MODEL = 1
-MIN_SCORE = 0.5
+MIN_SCORE = 0.6  # that model reports nothing lower, whatever it is asked for
+MAX_MESHES = 2  # a crop may hold a neighbour's face too
+
+Mesh = NDArray[np.float64]  # [landmarks, xyz], in shares of a square crop's side
 
 
 class Face(NamedTuple):
@@ -32,10 +38,25 @@ def detect_faces(picture: Picture) -> list[Face]:
     return faces
 
 
+def face_meshes(crop: Picture) -> list[Mesh]:
+    meshes = _mesher().process(crop).multi_face_landmarks or ()
+    return [np.array([(point.x, point.y, point.z) for point in mesh.landmark]) for mesh in meshes]
+
+
 @functools.cache
 def _detector() -> Any:
+    return _solutions().face_detection.FaceDetection(MIN_SCORE, model_selection=FULL_RANGE_MODEL)
+
+
+@functools.cache
+def _mesher() -> Any:
+    # Static-image mode carries nothing from one crop to the next. The refined lips follow speech more closely.
+    return _solutions().face_mesh.FaceMesh(static_image_mode=True, max_num_faces=MAX_MESHES, refine_landmarks=True)
+
+
+def _solutions() -> Any:
     if (version := importlib.metadata.version("mediapipe")) != MEDIAPIPE_VERSION:
         raise FpkdError(f"mediapipe {version} is installed. Faces need: pip install mediapipe=={MEDIAPIPE_VERSION}")
-    from mediapipe.python.solutions.face_detection import FaceDetection
+    from mediapipe.python import solutions
 
-    return FaceDetection(min_detection_confidence=MIN_SCORE, model_selection=FULL_RANGE_MODEL)
+    return solutions

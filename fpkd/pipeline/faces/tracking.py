@@ -1,4 +1,4 @@
-"""Following one person through a turn's frames."""
+"""Following each person through a turn's frames."""
 
 import itertools
 from collections.abc import Sequence
@@ -20,6 +20,8 @@ MAX_CHANGE_ANYWHERE = 0.33
 # Hair and face, then clothes: left, top, right and bottom, in face widths from the face's centre.
 LOOK_AREAS = ((-0.6, -0.9, 0.6, 0.5), (-0.8, 0.8, 0.8, 1.8))
 
+Track = dict[int, Face]  # one person's face, by frame; frames without them are left out
+
 
 class Sighting(NamedTuple):
     frame: int
@@ -28,8 +30,8 @@ class Sighting(NamedTuple):
     look: list[Any]  # a colour histogram of each area, None where it is outside the picture
 
 
-def follow_one_person(pictures: Sequence[Picture], faces: Sequence[list[Face]]) -> dict[int, Face]:
-    """The person who is on screen longest and largest, by frame. Frames without them are left out."""
+def link_tracks(pictures: Sequence[Picture], faces: Sequence[list[Face]]) -> list[Track]:
+    """Links each frame's faces by position within a shot, and by colours across cuts."""
     tracks: list[list[Sighting]] = []
     for frame, (picture, shot) in enumerate(zip(pictures, _shots(pictures), strict=True)):
         seen = [Sighting(frame, shot, face, _look(picture, face)) for face in faces[frame]]
@@ -43,9 +45,7 @@ def follow_one_person(pictures: Sequence[Picture], faces: Sequence[list[Face]]) 
                 track.append(sighting)
                 seen = [other for other in seen if other is not sighting]
         tracks += [[sighting] for sighting in seen]
-
-    best = max(tracks, key=lambda track: sum(s.face.score * s.face.size for s in track), default=[])
-    return {sighting.frame: sighting.face for sighting in best}
+    return [{sighting.frame: sighting.face for sighting in track} for track in tracks]
 
 
 def _shots(pictures: Sequence[Picture]) -> list[int]:
