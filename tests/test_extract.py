@@ -1,6 +1,7 @@
 """What `extract` computes, reuses and masks."""
 
 import collections
+import os
 import shutil
 from pathlib import Path
 
@@ -8,39 +9,25 @@ import numpy as np
 import pytest
 import soundfile
 from support.caches import read_csv
+from support.calls import TURNS, edit, extractor, write_calls
 from support.commands import Ran
 from support.media import hum
 from support.models import save_model, write_encoders
 
 import fpkd
+from fpkd.cache.store import ShardWriter
 from fpkd.pipeline.encoders.text import TextEncoder
 from fpkd.pipeline.extract import TooManyFaultsError
-
-TURNS = 24
 
 
 @pytest.fixture
 def manifest(tmp_path):
-    """Two dialogues with words and sound."""
-    (tmp_path / "calls").mkdir()
-    rows = ["id,dialogue,text,audio,label"]
-    for n in range(TURNS):
-        soundfile.write(tmp_path / f"calls/{n}.wav", hum(0.3, seed=n), 16000)
-        rows.append(f"t{n},d{n // 12},Line {n}.,{n}.wav,{('joy', 'anger')[n % 2]}")
-    (tmp_path / "calls/manifest.csv").write_text("\n".join(rows))
-    return tmp_path / "calls/manifest.csv"
+    return write_calls(tmp_path / "calls")
 
 
 @pytest.fixture
 def extract(manifest, tiny_paper):
-    return lambda dataset=manifest, **options: fpkd.extract(
-        dataset, **{"encoders": tiny_paper, "quiet": True} | options
-    )
-
-
-def edit(path, old, new):
-    assert old in path.read_text()
-    path.write_text(path.read_text().replace(old, new))
+    return extractor(manifest, tiny_paper)
 
 
 def test_an_unchanged_rerun_loads_no_model(extract, manifest, tiny_paper):
@@ -80,6 +67,28 @@ def test_an_edit_recomputes_that_turn_and_those_that_have_it_as_context(extract,
     assert result.encoded == {"text": 5, "audio": 1}
     assert "To encode in text: 5 turns with a changed prompt." in result.notices
     assert np.flatnonzero((fpkd.open_cache().features("text").values != before).any((1, 2))).tolist() == [2, 3, 4, 5, 6]
+
+
+def test_a_clip_replaced_by_one_of_the_same_name_size_and_time_is_recomputed(extract, manifest):
+    extract(modalities="audio")
+    clip, before = manifest.parent / "3.wav", (manifest.parent / "3.wav").stat()
+    clip.write_bytes((manifest.parent / "4.wav").read_bytes())
+    os.utime(clip, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert (clip.stat().st_size, clip.stat().st_ino) == (before.st_size, before.st_ino)
+    extract(modalities="audio")
+    values = fpkd.open_cache().features("audio").values
+    assert np.array_equal(values[3], values[4])
+    assert not np.array_equal(values[3], values[2])
+
+
+def test_a_clip_that_changes_during_the_extraction_leaves_no_features_behind(extract, manifest, monkeypatch):
+    clip, enter = manifest.parent / "3.wav", ShardWriter.__enter__
+    original = clip.read_bytes()
+    with monkeypatch.context() as patch, pytest.raises(fpkd.FpkdError, match=r"3\.wav changed during the extraction"):
+        patch.setattr(ShardWriter, "__enter__", lambda self: (soundfile.write(clip, hum(0.4), 16000), enter(self))[1])
+        extract(modalities="audio")
+    clip.write_bytes(original)
+    assert extract(modalities="audio").encoded == {"audio": 1}
 
 
 def test_new_audio_weights_recompute_audio_alone(extract, tiny_model, tmp_path):
@@ -129,7 +138,7 @@ def test_an_interrupted_extraction_resumes(extract, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(TextEncoder, "encode", interrupted)
         extract()
-    with pytest.raises(fpkd.FpkdError, match="no finished extraction"):
+    with pytest.raises(fpkd.FpkdError, match="is unfinished"):
         fpkd.fit()
     assert extract().reused == {"text": 10, "audio": 0}
     extract(cache="uninterrupted")

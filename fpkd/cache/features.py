@@ -29,6 +29,7 @@ class Cause(StrEnum):
     SILENT = "silent"
     NO_FACE = "no face"
     NOT_FINITE = "features overflowed"
+    FORGOTTEN = "drew on a forgotten turn"
 
     @property
     def is_lasting(self) -> bool:

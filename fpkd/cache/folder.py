@@ -1,16 +1,21 @@
 """The cache's folder: what lies where, and which extraction a name means."""
 
 import json
+import re
+from contextlib import suppress
 from pathlib import Path
 
+from fpkd.cache.drafts import Draft, find_drafts
 from fpkd.cache.files import write_json
 from fpkd.cache.index import Index, manifest_name, plain_name
 from fpkd.cache.memo import FileMemo
+from fpkd.cache.shards import MARK, mend_shard, shards_in
 from fpkd.cache.store import Fingerprint, Store
 from fpkd.errors import FpkdError
 
 DEFAULT_CACHE = Path("fpkd-cache")
 FORMAT_VERSION = 1
+STORE_NAME = re.compile(r"(text|audio|video)-[0-9a-f]{16}")
 
 
 class Cache:
@@ -42,18 +47,42 @@ class Cache:
     def store(self, fingerprint: Fingerprint) -> Store:
         return Store(self.features, fingerprint)
 
+    def stores(self) -> list[Path]:
+        return sorted(path for path in self.features.glob("*") if STORE_NAME.fullmatch(path.name))
+
+    def shards(self) -> list[Path]:
+        return [shard for store in self.stores() for shard in shards_in(store)]
+
+    def mend(self) -> list[Path]:
+        """Replaces the shards that a reader found damaged by what can be saved of them, and returns those."""
+        marked = {mark.with_suffix(".h5") for mark in self.features.glob(f"*/*{MARK}")}
+        return [shard for shard in self.shards() if shard in marked and mend_shard(shard)]
+
+    def masked_list(self, dataset: str, encoders: str, *, check: bool) -> Path:
+        return self.index_path(dataset, encoders).with_suffix(".check.csv" if check else ".masked.csv")
+
+    def masked_lists(self) -> list[Path]:
+        return [path for kind in ("check", "masked") for path in self.folder.glob(f"extractions/*/*.{kind}.csv")]
+
+    def drafts(self) -> list[Draft]:
+        return find_drafts(self.folder / "extractions")
+
+    def unfinished(self) -> list[str]:
+        """The options that name each extraction that has a draft."""
+        return sorted({_options(*draft.names) for draft in self.drafts()})
+
     def index_path(self, dataset: str, encoders: str) -> Path:
         return self.folder / "extractions" / dataset / f"{encoders}.json"
 
     def extractions(self) -> list[tuple[str, str]]:
-        """The dataset's and the encoders' name of each."""
+        """The dataset's and the encoders' name of each that has been finished."""
         if not self._marker.exists():
             raise FpkdError(f"There is no cache at {self.folder}. Run `fpkd extract` first, or give --cache.")
         return sorted((path.parent.name, path.stem) for path in self.folder.glob("extractions/*/[!.]*.json"))
 
     def matching(self, dataset: str | Path | None, encoders: str | Path | None) -> list[tuple[str, str]]:
-        """Either name may also be the file that it was taken from."""
-        matches = self.extractions()
+        """Either name may also be the file that it was taken from. Unfinished extractions match too."""
+        matches = sorted({*(draft.names for draft in self.drafts()), *self.extractions()})
         if dataset is not None:
             names = (plain_name(str(dataset)), manifest_name(Path(dataset)))
             exact = [match for match in matches if match[0] in names]
@@ -64,12 +93,21 @@ class Cache:
         return matches
 
     def find(self, dataset: str | Path | None = None, encoders: str | Path | None = None) -> Index:
-        """The only extraction that matches."""
-        known, matches = self.extractions(), self.matching(dataset, encoders)
+        """The only extraction that matches, unless it is unfinished."""
+        known, matches = self.matching(None, None), self.matching(dataset, encoders)
         if not known:
-            raise FpkdError(f"The cache {self.folder} has no finished extraction. Run `fpkd extract`; it resumes.")
+            raise FpkdError(f"The cache {self.folder} has no extraction. Run `fpkd extract` first.")
         if len(matches) != 1:
             problem = "Several extractions match" if matches else "No extraction matches"
-            options = "".join(f"\n  --dataset {name} --encoders {preset}" for name, preset in matches or known)
+            options = "".join(f"\n  {_options(*names)}" for names in matches or known)
             raise FpkdError(f"{problem} in {self.folder}. Choose one:{options}")
-        return Index.read(self.index_path(*matches[0]))
+        path = self.index_path(*matches[0])
+        for draft in self.drafts():
+            if draft.names == matches[0]:
+                with suppress(FileNotFoundError):  # it has just finished
+                    raise draft.refusal(has_older=path.exists())
+        return Index.read(path)
+
+
+def _options(dataset: str, encoders: str) -> str:
+    return f"--dataset {dataset} --encoders {encoders}"

@@ -3,10 +3,12 @@
 import os
 import re
 from collections import Counter
+from collections.abc import Container
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+import xxhash
 from pydantic import TypeAdapter, ValidationError
 
 from fpkd.cache.features import Absent
@@ -14,6 +16,16 @@ from fpkd.cache.files import published
 from fpkd.cache.memo import content_hash
 from fpkd.cache.turn import Modality, Turn
 from fpkd.errors import FpkdError
+
+SEALED = re.compile(rb'\{"checksum":"(?P<checksum>[0-9a-f]{32})",')  # of the file without this member
+UNSEALED = b'{"dataset":'  # format 1 allows an index with no checksum
+
+
+class DamagedIndexError(FpkdError):
+    def __init__(self, path: Path, reason: str) -> None:
+        super().__init__(
+            f"The index {path} is damaged: {reason}.\nRun `fpkd extract` again, which will reuse the features."
+        )
 
 
 @dataclass(frozen=True)
@@ -47,6 +59,9 @@ class Column:
     def causes(self) -> dict[str, int]:
         return dict(Counter(str(entry.cause) for entry in self.entries if isinstance(entry, Absent)).most_common())
 
+    def lacking(self, stored: Container[str]) -> list[str]:
+        return [entry for entry in self.entries if isinstance(entry, str) and entry not in stored]
+
 
 @dataclass(frozen=True)
 class Index:
@@ -55,29 +70,37 @@ class Index:
     source: Source
     turns: list[Turn]
     columns: dict[Modality, Column]
+    command: str | None = None  # in a draft, what completes it
+
+    def manifest_has_changed(self) -> bool:
+        """False where there is no manifest at hand."""
+        path = self.source.path
+        return bool(self.source.content) and os.access(path, os.R_OK) and content_hash(path) != self.source.content
 
     def require_current(self) -> None:
         """Refuses labels and splits that the manifest no longer has, if the manifest is still at hand."""
-        path = Path(self.source.path)
-        if self.source.content and os.access(path, os.R_OK) and content_hash(path) != self.source.content:
+        if self.manifest_has_changed():
             raise FpkdError(
-                f"{path} has changed since {self.dataset} was extracted.\n"
+                f"{self.source.path} has changed since {self.dataset} was extracted.\n"
                 "Run `fpkd extract` on it again, which recomputes only what changed."
             )
 
     def write(self, path: Path) -> None:
+        content = TypeAdapter(Index).dump_json(self, exclude_defaults=True)
         with published(path) as temporary:
-            temporary.write_bytes(TypeAdapter(Index).dump_json(self, exclude_defaults=True))
+            temporary.write_bytes(b'{"checksum":"%s",' % xxhash.xxh3_128_hexdigest(content).encode() + content[1:])
 
     @staticmethod
     def read(path: Path) -> "Index":
+        content = path.read_bytes()
+        if not content.startswith(UNSEALED):
+            seal = SEALED.match(content)
+            if not seal or seal["checksum"].decode() != xxhash.xxh3_128_hexdigest(b"{" + content[seal.end() :]):
+                raise DamagedIndexError(path, "its checksum is wrong")
         try:
-            return TypeAdapter(Index).validate_json(path.read_bytes())
+            return TypeAdapter(Index).validate_json(content)
         except ValidationError as error:
-            raise FpkdError(
-                f"The index {path} is damaged: {error.errors()[0]['msg']}.\n"
-                "Delete it and run `fpkd extract` again, which will reuse the features."
-            ) from error
+            raise DamagedIndexError(path, error.errors()[0]["msg"]) from error
 
 
 def plain_name(name: str) -> str:

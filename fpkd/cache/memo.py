@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -43,8 +43,15 @@ class FileMemo:
 
     def save(self) -> None:
         if self._path and self._changed:
-            write_json(self._path, self._known)
             self._changed = False
+            write_json(self._path, self._known.copy())  # other threads may be adding to it
+
+    def keep_only(self, paths: Iterable[str]) -> None:
+        """Saves it with nothing but those files, and the files in those folders."""
+        kept = set(paths)
+        self._known = {path: facts for path, facts in self._known.items() if {path, os.path.dirname(path)} & kept}
+        self._changed = True
+        self.save()
 
 
 def content_hash(path: str | Path) -> str:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fpkd.cache.folder import DEFAULT_CACHE, FORMAT_VERSION, Cache
 from fpkd.cache.index import Index
+from fpkd.cache.shards import shards_in
 from fpkd.cache.store import store_name
 from fpkd.cache.turn import SPLITS, Modality, Turn, label_numbers, parse_modalities
 from fpkd.errors import FpkdError, require_choice
@@ -83,16 +84,14 @@ def cache_info(cache: str | Path = DEFAULT_CACHE) -> dict[str, Any]:
     """What a cache holds: its extractions, and the stores of features that they use."""
     folder = Cache(cache)
     indexes = [Index.read(folder.index_path(*names)) for names in folder.extractions()]
-    sizes = {
-        store.name: sum(shard.stat().st_size for shard in store.glob("*.h5"))
-        for store in sorted(folder.features.glob("*-*"))
-    }
+    sizes = {store.name: sum(shard.stat().st_size for shard in shards_in(store)) for store in folder.stores()}
     used = {store_name(column.fingerprint) for index in indexes for column in index.columns.values()}
     return {
         "cache": str(folder.folder),
         "format": FORMAT_VERSION,
         "bytes": sum(sizes.values()),
         "extractions": [_describe(index) for index in indexes],
+        "unfinished": folder.unfinished(),
         "stores": [{"name": name, "bytes": size, "in_use": name in used} for name, size in sizes.items()],
     }
 

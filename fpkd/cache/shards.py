@@ -59,7 +59,8 @@ def write_shard(folder: Path, results: Mapping[str, Feature | Absent]) -> Path:
 
 def read_contents(path: Path) -> Contents:
     with _opened(path) as shard:
-        keys, absent = (shard[name][()].tolist() if name in shard else [] for name in ("keys", "absent"))
+        keys = shard["keys"][()].tolist() if "keys" in shard else []
+        absent = shard["absent"][()].tolist() if "absent" in shard else []
     return Contents(
         [key.decode() for key in keys],
         {key.decode(): Absent(Cause(cause.decode()), detail.decode()) for key, cause, detail in absent},
@@ -87,11 +88,11 @@ def check_shard(path: Path) -> None:
 
 
 def rewrite_shard(path: Path, without: Container[str] = ()) -> None:
-    """Replaces a shard by one that lacks the features of those keys, and any that can't be read."""
+    """Replaces a shard by one that lacks those keys, and any feature that can't be read."""
     kept: dict[str, Feature | Absent] = {}
     with suppress(DamagedShardError):
         keys, absent = read_contents(path)
-        kept |= absent
+        kept |= {key: why for key, why in absent.items() if key not in without}
         with _opened(path) as shard:
             features, masks = shard["features"], shard["mask"][()]
             for row, key in enumerate(keys):

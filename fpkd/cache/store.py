@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fpkd.cache.features import Absent, Cause, Feature, digest
 from fpkd.cache.files import write_json
-from fpkd.cache.shards import DamagedShardError, read_contents, read_rows, shards_in, write_shard
+from fpkd.cache.shards import DamagedShardError, read_contents, read_rows, rewrite_shard, shards_in, write_shard
 from fpkd.errors import FpkdError
 
 SHARD_SECONDS = 30  # the most work that a killed extraction loses
@@ -66,6 +66,13 @@ class Store:
         if not (self.folder / FINGERPRINT_FILE).exists():
             write_json(self.folder / FINGERPRINT_FILE, self.fingerprint)
         self._take_in(write_shard(self.folder, results))
+
+    def discard(self, keys: Collection[str]) -> None:
+        for path in shards_in(self.folder):
+            contents = read_contents(path)
+            if any(key in keys for key in (*contents.keys, *contents.absent)):
+                rewrite_shard(path, keys)
+        self.refresh()
 
     def _read(self, keys: Sequence[str | None]) -> tuple[NDArray[np.float16], NDArray[np.bool_]]:
         if self.rows and not any(keys):  # any feature gives the shape

@@ -7,16 +7,18 @@ from pathlib import Path
 
 from fpkd.cache.features import Cause
 from fpkd.cache.folder import DEFAULT_CACHE, Cache
-from fpkd.cache.index import Column, Index, plain_name
+from fpkd.cache.index import Column, DamagedIndexError, Index, plain_name
+from fpkd.cache.memo import FileMemo
 from fpkd.cache.turn import MODALITIES, Modality, parse_modalities
 from fpkd.errors import FpkdError, require_choice
+from fpkd.pipeline.attempt import Attempt, command_line
 from fpkd.pipeline.checkpoints import find_checkpoint
 from fpkd.pipeline.corpora import read_corpus
 from fpkd.pipeline.corpora.corpus import Corpus
 from fpkd.pipeline.faces.support import require_face_support
 from fpkd.pipeline.masked import masked_turns, too_many_faults, write_list
-from fpkd.pipeline.plan import PRECISIONS, Plan, carried_over, gather_inputs, make_plan, why_computed
-from fpkd.pipeline.presets import load_encoders
+from fpkd.pipeline.plan import PRECISIONS, Plan, carried_over, discard_changed, gather_inputs, make_plan, why_computed
+from fpkd.pipeline.presets import Encoders, load_encoders
 from fpkd.pipeline.sizes import require_space
 from fpkd.reporter import Reporter
 
@@ -72,64 +74,107 @@ def extract(
     quiet: bool = False,
 ) -> ExtractResult:
     """Caches the features of `dataset`: "iemocap", "meld" or a manifest's path. The options are the command's."""
-    began = time.monotonic()
+    options, began = dict(locals()), time.monotonic()
     require_choice("precision", precision, ("auto", *PRECISIONS))
     named = None if modalities is None else parse_modalities(modalities)
+    command = command_line(options | {"modalities": named and ",".join(named)}, extract.__kwdefaults__ or {})
     encoders_name, chosen = load_encoders(encoders)
     reporter, folder = Reporter(quiet=quiet), Cache(cache)
     memo = folder.memo()
     dataset_name, corpus = read_corpus(dataset, root=root, protocol=protocol, meld_clips=meld_clips, memo=memo)
     names = plain_name(name or dataset_name), plain_name(encoders_name)
-    index_path = folder.index_path(*names)
-    previous = Index.read(index_path) if index_path.exists() else None
+    previous = _previous(folder.index_path(*names), reporter)
     if previous and name is None:
         _refuse_namesake(previous, corpus)
     for deviation in corpus.source.deviations:
         reporter.notice(f"Scores will not be comparable with published ones: {deviation}.")
 
-    plans: dict[Modality, Plan] = {}
-    for modality in _available(corpus, named, reporter):
-        settings = chosen.of(modality)
-        checkpoint = find_checkpoint(modality, settings, memo)
-        inputs = gather_inputs(modality, corpus.turns, settings, memo, reporter)
-        plans[modality] = make_plan(checkpoint, settings, inputs, folder, device, precision)
+    available = _available(corpus, named, reporter)
     folder.create()
-    memo.save()
-    _look_ahead(plans, corpus, folder, reporter, check=check)
-
-    result = ExtractResult(*names, folder.folder, len(corpus.turns), notices=reporter.notices)
-    columns: dict[Modality, Column] = {}
-    for modality, plan in plans.items():
-        todo = plan.todo
-        if todo and (why := why_computed(plan, corpus.turns, previous)):
-            reporter.notice(f"To encode in {modality}: {why}.")
-        column = _complete(plan, device, reporter, check=check)
-        if any(column.keys) or set(column.causes) - {Cause.NO_STREAM, Cause.NOT_GIVEN}:
-            columns[modality] = column
-            result.count(modality, column, sum(key in todo for key in column.keys), check=check)
-        else:
-            _skip(modality, "none of the files has such a track", named, reporter)
-
-    masked = masked_turns(corpus.turns, {modality: column.entries for modality, column in columns.items()})
-    result.masked_list = write_list(index_path.with_suffix(".check.csv" if check else ".masked.csv"), masked)
-    result.seconds = round(time.monotonic() - began, 2)
-    if not allow_missing and (problem := too_many_faults(masked, result.turns)):
-        raise TooManyFaultsError(f"{problem}\n{_ways_on(columns, previous)}", result)
-    if check:
-        return result
-
-    for modality in MODALITIES:
-        if previous and modality in previous.columns and modality not in plans:
-            settings = chosen.replaced(modality, previous.columns[modality].settings).of(modality)
+    with Attempt(folder, names, corpus.source, available, None if check else command) as attempt:
+        _mend(folder, reporter)
+        plans: dict[Modality, Plan] = {}
+        for modality in available:
+            settings = chosen.of(modality)
+            checkpoint = find_checkpoint(modality, settings, memo)
             inputs = gather_inputs(modality, corpus.turns, settings, memo, reporter)
-            if kept := carried_over(previous, modality, corpus, inputs, folder):
+            plans[modality] = make_plan(checkpoint, settings, inputs, folder, device, precision)
+        memo.save()
+        _look_ahead(plans, corpus, folder, reporter, check=check)
+        attempt.planned(corpus.turns, plans)
+
+        result = ExtractResult(*names, folder.folder, len(corpus.turns), notices=reporter.notices)
+        columns: dict[Modality, Column] = {}
+        for modality, plan in plans.items():
+            if plan.todo and (why := why_computed(plan, corpus.turns, previous)):
+                reporter.notice(f"To encode in {modality}: {why}.")
+            column = _complete(plan, device, memo, reporter, check=check)
+            if any(column.keys) or set(column.causes) - {Cause.NO_STREAM, Cause.NOT_GIVEN}:
+                columns[modality] = column
+                result.count(modality, column, sum(key in plan.todo for key in column.keys), check=check)
+            else:
+                _skip(modality, "none of the files has such a track", named, reporter)
+
+        masked = masked_turns(corpus.turns, {modality: column.entries for modality, column in columns.items()})
+        result.masked_list = write_list(folder.masked_list(*names, check=check), masked)
+        result.seconds = round(time.monotonic() - began, 2)
+        if not allow_missing and (problem := too_many_faults(masked, result.turns)):
+            raise TooManyFaultsError(f"{problem}\n{_ways_on(columns, previous)}", result)
+        if not check:
+            _require_stored(columns, plans)
+            columns |= _others(folder, names, plans, corpus, chosen, memo, reporter)
+            memo.save()
+            index = Index(*names, corpus.source, corpus.turns, {m: columns[m] for m in MODALITIES if m in columns})
+            index.write(folder.index_path(*names))
+        _mend(folder, reporter)  # the shards that planning could not open
+    return result
+
+
+def _previous(index_path: Path, reporter: Reporter) -> Index | None:
+    try:
+        return Index.read(index_path) if index_path.exists() else None
+    except DamagedIndexError:
+        if (notice := f"The index {index_path} is damaged, and will be replaced.") not in reporter.notices:
+            reporter.notice(notice)
+    return None
+
+
+def _mend(cache: Cache, reporter: Reporter) -> None:
+    for shard in cache.mend():
+        reporter.notice(f"Removed the damaged shard {shard}, and kept what was sound in it.")
+
+
+def _require_stored(columns: dict[Modality, Column], plans: dict[Modality, Plan]) -> None:
+    for modality, column in columns.items():
+        store = plans[modality].store
+        store.refresh()
+        if column.lacking(store.rows):
+            raise FpkdError(f"Shards went from {store.folder} during the extraction. Run the same command again.")
+
+
+def _others(
+    cache: Cache,
+    names: tuple[str, str],
+    plans: dict[Modality, Plan],
+    corpus: Corpus,
+    chosen: Encoders,
+    memo: FileMemo,
+    reporter: Reporter,
+) -> dict[Modality, Column]:
+    """The modalities that were extracted before, or meanwhile by another job, and that still match the turns."""
+    columns: dict[Modality, Column] = {}
+    if len(plans) == len(MODALITIES) or not (latest := _previous(cache.index_path(*names), reporter)):
+        return columns
+    for modality, column in latest.columns.items():
+        if modality not in plans:
+            settings = chosen.replaced(modality, column.settings).of(modality)
+            inputs = gather_inputs(modality, corpus.turns, settings, memo, reporter)
+            if kept := carried_over(latest, modality, corpus, inputs, cache):
                 columns[modality] = kept
                 reporter.notice(f"Keeping the {modality} that was extracted before.")
             else:
                 reporter.notice(f"The {modality} extracted before no longer matches the turns, and is left out.")
-    memo.save()
-    Index(*names, corpus.source, corpus.turns, {m: columns[m] for m in MODALITIES if m in columns}).write(index_path)
-    return result
+    return columns
 
 
 def _ways_on(columns: dict[Modality, Column], previous: Index | None) -> str:
@@ -186,7 +231,7 @@ def _look_ahead(plans: dict[Modality, Plan], corpus: Corpus, cache: Cache, repor
             reporter.notice(f"{problem} Going on with the rest.")
 
 
-def _complete(plan: Plan, device: str, reporter: Reporter, *, check: bool) -> Column:
+def _complete(plan: Plan, device: str, memo: FileMemo, reporter: Reporter, *, check: bool) -> Column:
     if not plan.todo:
         return plan.column({})
     from fpkd.pipeline.compute import compute, load_encoder  # an unchanged rerun never imports torch
@@ -198,7 +243,10 @@ def _complete(plan: Plan, device: str, reporter: Reporter, *, check: bool) -> Co
         return plan.column({})
     reporter.notice(f"Encoding {checkpoint.modality} with {checkpoint.name} in {precision}.")
     try:
-        return plan.column(compute(plan, device, reporter))
+        failures = compute(plan, device, reporter)
     except (KeyboardInterrupt, SystemExit):
         reporter.notice("Stopped. The finished turns are cached, and the same command resumes.")
         raise
+    discard_changed(plan, memo, reporter)
+    plan.store.refresh()  # other processes may have written to it
+    return plan.column(failures)

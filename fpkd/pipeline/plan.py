@@ -1,17 +1,20 @@
 """What an extraction has to compute: each turn's key, and which of the keys the cache lacks."""
 
+import functools
 import os
+import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from multiprocessing.pool import ThreadPool
 
 from fpkd.cache.features import Absent, Cause, digest
 from fpkd.cache.folder import Cache
 from fpkd.cache.index import Column, Index
 from fpkd.cache.memo import FileMemo
-from fpkd.cache.store import Store
+from fpkd.cache.store import SHARD_SECONDS, Store
 from fpkd.cache.turn import Clip, Modality, Turn
+from fpkd.errors import FpkdError
 from fpkd.pipeline.checkpoints import Checkpoint
 from fpkd.pipeline.corpora.corpus import Corpus
 from fpkd.pipeline.fingerprints import fingerprint
@@ -41,9 +44,14 @@ class Plan:
     inputs: Inputs
     store: Store
 
-    @property
+    @functools.cached_property
     def todo(self) -> dict[str, Prompt | Clip]:
+        """What the store lacked when the plan was made."""
         return {key: source for key, source in self.inputs.by_key.items() if key not in self.store}
+
+    def has_begun(self) -> bool:
+        self.store.refresh()
+        return any(key in self.store.rows for key in self.todo)
 
     def column(self, failures: dict[str, Absent]) -> Column:
         """`failures` are this run's passing ones, which the store does not keep."""
@@ -107,7 +115,8 @@ def carried_over(previous: Index, modality: Modality, corpus: Corpus, inputs: In
         if isinstance(entry, Absent):
             # Deleting the media once they are extracted loses nothing.
             is_gone = entry.cause is Cause.MISSING_FILE or modality in corpus.lacks
-            entries.append(was if is_gone and was else entry)
+            is_kept = isinstance(was, Absent) or was in store.rows
+            entries.append(was if is_gone and was and is_kept else entry)
         elif entry in store:
             entries.append(store.absent.get(entry, entry))
         elif isinstance(was, Absent) and was.cause is Cause.DECODER_FAILED:
@@ -116,6 +125,19 @@ def carried_over(previous: Index, modality: Modality, corpus: Corpus, inputs: In
             return None
     column = replace(before, entries=entries)
     return column if any(column.keys) else None
+
+
+def discard_changed(plan: Plan, memo: FileMemo, reporter: Reporter) -> None:
+    """A file that was replaced after it was hashed may have left its features under the old content's key."""
+    clips = {key: source for key, source in plan.todo.items() if isinstance(source, Clip)}
+    contents = _hash_files({clip.path for clip in clips.values()}, memo, reporter)
+    changed = {key: clip for key, clip in clips.items() if isinstance(now := _key(clip, contents), str) and now != key}
+    if changed:
+        plan.store.discard(changed)
+        raise FpkdError(
+            f"{next(iter(changed.values())).path} changed during the extraction. "
+            "Run the same command again, which recomputes only what changed."
+        )
 
 
 def why_computed(plan: Plan, turns: Sequence[Turn], previous: Index | None) -> str | None:
@@ -129,7 +151,6 @@ def why_computed(plan: Plan, turns: Sequence[Turn], previous: Index | None) -> s
         return "; ".join(f"{name} was {before.fingerprint.get(name)} and is {now[name]}" for name in changed)
 
     earlier = dict(zip((turn.id for turn in previous.turns), before.entries, strict=True))
-    todo = plan.todo
 
     def reason(turn: Turn, key: str | Absent) -> str:
         if turn.id not in earlier:
@@ -140,7 +161,8 @@ def why_computed(plan: Plan, turns: Sequence[Turn], previous: Index | None) -> s
             return "gone from the cache"
         return "with a changed prompt" if plan.checkpoint.modality == "text" else "with a changed clip"
 
-    reasons = Counter(reason(turn, key) for turn, key in zip(turns, plan.inputs.entries, strict=True) if key in todo)
+    pairs = zip(turns, plan.inputs.entries, strict=True)
+    reasons = Counter(reason(turn, key) for turn, key in pairs if key in plan.todo)
     return ", ".join(f"{counted(count, 'turn')} {reason}" for reason, count in reasons.items())
 
 
@@ -152,9 +174,13 @@ def _hash_files(paths: Iterable[str], memo: FileMemo, reporter: Reporter) -> dic
             return Absent(Cause.UNREADABLE, str(error.strerror))
 
     paths = sorted(paths)
-    contents = {}
-    with ThreadPoolExecutor(HASHING_THREADS) as pool, reporter.progress("files", len(paths), "file", wait=2) as bar:
-        for path, result in zip(paths, pool.map(content, paths), strict=True):
+    contents, saved = {}, time.monotonic()
+    # Unlike an executor, this pool does not make Ctrl-C wait for a long file.
+    with ThreadPool(HASHING_THREADS) as pool, reporter.progress("files", len(paths), "file", wait=2) as bar:
+        for path, result in zip(paths, pool.imap(content, paths, 1 + len(paths) // 1000), strict=True):
             contents[path] = result
             bar.update()
+            if time.monotonic() - saved >= SHARD_SECONDS:
+                memo.save()
+                saved = time.monotonic()
     return contents

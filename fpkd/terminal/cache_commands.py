@@ -10,13 +10,44 @@ from fpkd.terminal import summaries
 from fpkd.terminal.calling import call
 from fpkd.terminal.options import CACHE, CacheOption, DebugOption, JsonOption, ModalitiesOption, WhichOption
 
-cache_app = typer.Typer(no_args_is_help=True, help="Look into the cache, or export from it.")
+DeleteOption = Annotated[bool, Option("--delete", help="Delete. Without this, only show what would go.")]
+
+cache_app = typer.Typer(no_args_is_help=True, help="Look into the cache, check it, delete from it or export from it.")
 
 
 @cache_app.command()
 def info(cache: CacheOption = CACHE, as_json: JsonOption = False, debug: DebugOption = False) -> None:
     """List the extractions in the cache, with their models, coverage and size."""
     call("cache_info", summaries.cache_tables, **locals())
+
+
+@cache_app.command()
+def verify(cache: CacheOption = CACHE, as_json: JsonOption = False, debug: DebugOption = False) -> None:
+    """Check every byte of the shards and indexes. The next extract recomputes what is damaged."""
+    call("cache_verify", summaries.verification_tables, **locals())
+
+
+@cache_app.command()
+def prune(
+    cache: CacheOption = CACHE, delete: DeleteOption = False, as_json: JsonOption = False, debug: DebugOption = False
+) -> None:
+    """Show, or delete, the features that no extraction uses."""
+    call("cache_prune", summaries.pruning_tables, **locals())
+
+
+@cache_app.command()
+def forget(
+    speaker: Annotated[str | None, Option(metavar="NAME", help="The speaker to forget, in any case.")] = None,
+    dialogue: Annotated[str | None, Option(metavar="NAME", help="Or the dialogue to forget.")] = None,
+    dataset: Annotated[str | None, Option(metavar="NAME", help="Where that name means them. All if unset.")] = None,
+    cache: CacheOption = CACHE,
+    runs: Annotated[Path, Option(metavar="DIR", help="Where to look for runs to refit.")] = Path("runs"),
+    delete: DeleteOption = False,
+    as_json: JsonOption = False,
+    debug: DebugOption = False,
+) -> None:
+    """Show, or delete, all that the cache holds of a speaker or a dialogue, and list the runs to refit."""
+    call("cache_forget", summaries.forgetting_tables, **locals())
 
 
 @cache_app.command()

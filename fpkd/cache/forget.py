@@ -1,0 +1,197 @@
+"""`fpkd cache forget`: remove a speaker or a dialogue from the cache, as when consent is withdrawn."""
+
+import difflib
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from fpkd.cache.features import Absent, Cause
+from fpkd.cache.folder import DEFAULT_CACHE, Cache
+from fpkd.cache.index import Column, Index
+from fpkd.cache.refits import runs_to_refit
+from fpkd.cache.sweep import Removal, Sweep, partial_files, read_indexes
+from fpkd.errors import FpkdError
+from fpkd.reporter import counted
+
+
+@dataclass
+class Forgetting:
+    deleted: bool  # false for a preview
+    turns: dict[str, int] = field(default_factory=dict)  # removed, by index
+    masked: dict[str, int] = field(default_factory=dict)  # other turns that lose a feature, by index
+    removals: dict[str, Removal] = field(default_factory=dict)  # by folder
+    runs: list[Path] = field(default_factory=list)  # to refit
+    notices: list[str] = field(default_factory=list)
+
+
+class NotForgottenError(FpkdError):
+    """Nobody has that name, or something of theirs is out of reach. `result` is what was done all the same."""
+
+    def __init__(self, message: str, result: Forgetting) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+class Subject(NamedTuple):
+    """A speaker or a dialogue."""
+
+    kind: str
+    name: str
+
+    def has(self, speaker: str, dialogue: str) -> bool:
+        return _folded(speaker) == _folded(self.name) if self.kind == "speaker" else dialogue == self.name
+
+
+def cache_forget(
+    cache: str | Path = DEFAULT_CACHE,
+    *,
+    speaker: str | None = None,
+    dialogue: str | None = None,
+    dataset: str | Path | None = None,
+    runs: str | Path = "runs",
+    delete: bool = False,
+) -> Forgetting:
+    """Deletes nothing unless told to. A feature that no remaining turn accounts for may be theirs, and goes too."""
+    if bool(_folded(speaker or "")) == bool(dialogue):
+        raise FpkdError("Name whom to forget with either --speaker or --dialogue.")
+    subject = Subject("dialogue", dialogue) if dialogue else Subject("speaker", speaker or "")
+    folder, runs = Cache(cache), Path(runs).expanduser()
+    scope = {name for name, _ in folder.matching(dataset, None)}
+    if dataset is not None and not scope:
+        raise FpkdError(f"No extraction in {folder.folder} matches --dataset {dataset}. `fpkd cache info` lists them.")
+    before = read_indexes(folder)
+    theirs = {
+        path: [index.dataset in scope and subject.has(turn.speaker, turn.dialogue) for turn in index.turns]
+        for path, index in before.items()
+    }
+    keys = {key for path, index in before.items() for key in _tainted(index, theirs[path])}
+    after = {path: _without(index, theirs[path], keys) for path, index in before.items()}
+
+    sweep = Sweep(folder)
+    kept = {key for index in after.values() for column in index.columns.values() for key in column.keys if key}
+    sweep.add_shards(folder.shards(), lambda store: kept)
+    sweep.add_files([*partial_files(folder), *folder.masked_lists()])
+    changed = [path for path in after if after[path] is not before[path] and sweep.may_change(path)]
+    sweep.add_files(path for path in changed if not after[path].turns)
+
+    result = Forgetting(delete, removals=sweep.removals)
+    for path in changed:
+        result.turns[str(path)] = sum(theirs[path])
+        result.masked[str(path)] = _forgotten(after[path]) - _forgotten(_without(before[path], theirs[path], set()))
+    result.runs = runs_to_refit(runs, _untouched(before, theirs, scope), keys, subject.has)
+    result.notices = list(dict.fromkeys(_notices(subject, [after[p] for p in changed if any(theirs[p])], runs)))
+    if delete:
+        # The indexes go first. If this is cut short, their features are then in no index, and go the next time.
+        for path in changed:
+            if after[path].turns:
+                after[path].write(path)
+        folder.memo().keep_only(_files_in_use(after.values()))
+        sweep.run()
+
+    if sweep.links:
+        raise NotForgottenError(
+            f"{counted(len(sweep.links), 'file')} that may hold their data can't be changed without following a link. "
+            f"The first: {sweep.links[0]}\nDelete what the links lead to, or move it into the cache and forget again.",
+            result,
+        )
+    if not any(map(any, theirs.values())):
+        raise NotForgottenError(_nobody(subject, before.values(), result), result)
+    return result
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", " ".join(name.split())).casefold().rstrip(".")
+
+
+def _tainted(index: Index, theirs: list[bool]) -> Iterator[str]:
+    """The keys of their turns, and of the prompts that quote one."""
+    for modality, column in index.columns.items():
+        context = column.settings.get("context", len(theirs)) if modality == "text" else 0
+        reach: Counter[str] = Counter()  # by dialogue, how many more of its prompts quote them
+        for turn, entry, is_theirs in zip(index.turns, column.entries, theirs, strict=True):
+            if entry == Absent(Cause.NOT_GIVEN):  # a turn with no words is in no prompt
+                continue
+            if isinstance(entry, str) and (is_theirs or reach[turn.dialogue] > 0):
+                yield entry
+            reach[turn.dialogue] = context if is_theirs else reach[turn.dialogue] - 1
+
+
+def _without(index: Index, theirs: list[bool], keys: set[str]) -> Index:
+    """Another turn that has one of the `keys` is masked. With nothing to change, it is the same index."""
+    if not any(theirs) and all(keys.isdisjoint(column.keys) for column in index.columns.values()):
+        return index
+    places = [place for place, is_theirs in enumerate(theirs) if not is_theirs]
+
+    def thinned(column: Column) -> Column:
+        entries = (column.entries[place] for place in places)
+        return replace(column, entries=[Absent(Cause.FORGOTTEN) if entry in keys else entry for entry in entries])
+
+    deviations = list(dict.fromkeys([*index.source.deviations, "some turns were removed with `fpkd cache forget`"]))
+    return replace(
+        index,
+        source=replace(index.source, deviations=deviations),
+        turns=[index.turns[place] for place in places],
+        columns={modality: thinned(column) for modality, column in index.columns.items()},
+    )
+
+
+def _forgotten(index: Index) -> int:
+    rows = zip(*(column.entries for column in index.columns.values()), strict=True)
+    return sum(Absent(Cause.FORGOTTEN) in row for row in rows)
+
+
+def _untouched(indexes: dict[Path, Index], theirs: dict[Path, list[bool]], scope: set[str]) -> dict[str, set[str]]:
+    """By dataset, the ids of the turns in dialogues that they had no part in. A head sees a whole dialogue."""
+    clear: dict[str, set[str]] = {dataset: set() for dataset in scope}
+    touched: dict[str, set[str]] = {dataset: set() for dataset in scope}
+    for path, index in indexes.items():
+        if index.dataset in scope:
+            dialogues = {turn.dialogue for turn, is_theirs in zip(index.turns, theirs[path], strict=True) if is_theirs}
+            for turn in index.turns:
+                (touched if turn.dialogue in dialogues else clear)[index.dataset].add(turn.id)
+    return {dataset: clear[dataset] - touched[dataset] for dataset in scope}
+
+
+def _files_in_use(indexes: Iterable[Index]) -> Iterator[str]:
+    """The media of the turns, and the folders of the models."""
+    for index in indexes:
+        yield from (clip.path for turn in index.turns for clip in (turn.audio, turn.video) if clip)
+        yield from (column.settings["model"] for column in index.columns.values())
+
+
+def _notices(subject: Subject, changed: list[Index], runs: Path) -> Iterator[str]:
+    name = re.compile(rf"(?<![^\W_]){re.escape(_folded(subject.name))}(?![^\W_])")
+    for index in changed:
+        if Path(index.source.path).exists() and not index.manifest_has_changed():
+            yield f"{index.source.path} still has their turns. Remove them there, or `fpkd extract` brings them back."
+        else:
+            yield f"If {index.source.path} still has their turns, `fpkd extract` will bring them back."
+        if index.command:
+            yield f"An extraction of {index.dataset} is unfinished. If it is still running, stop it and forget again."
+        mentions = [
+            turn.id
+            for turn in index.turns
+            for paths in [[clip.path for clip in (turn.audio, turn.video) if clip]]
+            if subject.kind == "speaker"
+            and name.search(_folded(" ".join([turn.id, turn.dialogue, turn.text, *paths, *turn.extra.values()])))
+        ]
+        if mentions:
+            yield (
+                f"The name stays in the words, ids, paths or other columns of {counted(len(mentions), 'other turn')} "
+                f"of {index.dataset}, such as {mentions[0]}. Edit those, then extract and prune."
+            )
+    if not runs.is_dir():
+        yield f"There is no folder {runs}, so no runs were searched. Name it with --runs."
+
+
+def _nobody(subject: Subject, indexes: Iterable[Index], result: Forgetting) -> str:
+    names = {getattr(turn, subject.kind) for index in indexes for turn in index.turns}
+    message = f"No extraction has a turn of the {subject.kind} {subject.name!r}."
+    message += "".join(f" Did you mean {name!r}?" for name in difflib.get_close_matches(subject.name, names, n=1))
+    if result.deleted:
+        return f"{message}\nIf the name is right and they were taken out earlier, nothing of theirs is left now."
+    return f"{message}\nIf the name is right and they were taken out earlier, --delete removes what may be left."
