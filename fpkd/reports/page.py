@@ -44,7 +44,6 @@ def render(template: str, path: Path, *, script: str | None = None, **values: An
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
-        lstrip_blocks=True,
     )
     environment.filters |= {"counted": counted, "clock": clock, "number": number}
     # A file's name may hold bytes that are no UTF-8.

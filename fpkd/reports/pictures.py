@@ -10,7 +10,8 @@ from fpkd.pipeline.inputs import Picture
 
 PIXELS = 112
 JPEG_QUALITY = 72
-DARKEST = 0.8  # the opacity of the shade over a region with no weight
+FULL_RATIO = 4  # to an even weight, at which the overlay is at its strongest; the same for every turn
+YELLOW, SHADE = (0, 225, 255, 170), (0, 0, 0, 120)  # BGRA
 
 
 def jpeg(crop: Picture) -> bytes:
@@ -22,14 +23,16 @@ def jpeg(crop: Picture) -> bytes:
     ].tobytes()
 
 
-def shade(weights: Sequence[float], highest: float) -> bytes:
-    """A black PNG with a pixel for each region, which is clear at the `highest` weight."""
+def overlay(weights: Sequence[float], even: float) -> bytes:
+    """A PNG with a pixel for each region: clear at the `even` weight, yellow above it, and dark below."""
     import cv2
 
     side = math.isqrt(len(weights))
-    pixels = np.zeros((side, side, 4), np.uint8)
-    pixels[..., 3] = np.round(255 * DARKEST * (1 - np.reshape(weights, (side, side)) / highest))
-    return cv2.imencode(".png", pixels)[1].tobytes()
+    ratios = np.clip(np.reshape(weights, (side, side)) / even, 1 / FULL_RATIO, FULL_RATIO)
+    strength = np.log(ratios) / math.log(FULL_RATIO)  # from -1 to 1
+    pixels = np.where(strength[..., None] > 0, YELLOW, SHADE)
+    pixels[..., 3] = pixels[..., 3] * np.abs(strength)
+    return cv2.imencode(".png", pixels.astype(np.uint8))[1].tobytes()
 
 
 def data_url(picture: bytes, kind: str = "jpeg") -> str:

@@ -11,7 +11,7 @@ from urllib.parse import quote
 from fpkd.prediction.results import FaceView, PredictedTurn, Prediction
 from fpkd.reports.colours import emotion_colours
 from fpkd.reports.page import render, require_page_path
-from fpkd.reports.pictures import data_url, shade
+from fpkd.reports.pictures import data_url, overlay
 from fpkd.reports.timeline import Timeline, timeline
 
 
@@ -25,7 +25,7 @@ class Section(NamedTuple):
 
 class Frame(NamedTuple):
     crop: str
-    shade: str | None
+    overlay: str | None
     share: float | None  # of the turn's FPA weights
 
 
@@ -59,13 +59,12 @@ def _sections(turns: Sequence[PredictedTurn]) -> list[Section]:
 
 
 def _frames(views: Sequence[FaceView | None]) -> list[Frame | None]:
-    """A turn's frames are shaded on one scale, so that they can be compared."""
-    highest = max((max(view.weights) for view in views if view and view.weights), default=0)
+    regions = sum(len(view.weights) for view in views if view and view.weights)
 
     def frame(view: FaceView) -> Frame:
-        if not (view.weights and highest):
+        if not view.weights:
             return Frame(data_url(view.jpeg), None, None)
-        return Frame(data_url(view.jpeg), data_url(shade(view.weights, highest), "png"), sum(view.weights))
+        return Frame(data_url(view.jpeg), data_url(overlay(view.weights, 1 / regions), "png"), sum(view.weights))
 
     return [frame(view) if view else None for view in views]
 

@@ -44,7 +44,7 @@ def report(run: str | Path, *, out: str | Path | None = None) -> dict[str, str]:
         calibration=analysis.calibration(),
         bins=BINS,
         is_described=is_described,
-        combinations=analysis.by([turn.modalities or "" for turn in turns]),
+        combinations=analysis.by([(turn.modalities or "").replace("+", " + ") for turn in turns]),
         speakers=analysis.by([turn.speaker for turn in turns]),
         mistakes=analysis.mistakes(),
     )

@@ -23,10 +23,16 @@ function play(turn) {
   if (stops || !turn.dataset.src) return;
   caption.textContent = turn.querySelector(".who").textContent;
   video.hidden = false;
-  if (video.getAttribute("src") !== turn.dataset.src || video.error) video.src = turn.dataset.src;
-  video.currentTime = Number(turn.dataset.start);
+  if (video.getAttribute("src") === turn.dataset.src && video.readyState && !video.error) start();
+  else video.src = turn.dataset.src; // it starts once its metadata has loaded
+}
+
+function start() {
+  if (current?.dataset.src !== video.getAttribute("src")) return;
+  video.classList.toggle("sound", !video.videoWidth);
+  video.currentTime = Number(current.dataset.start);
   video.play().catch(() => {}); // a later click cuts it short, or the error event tells
-  if (turn.dataset.end) stopAt(Number(turn.dataset.end));
+  if (current.dataset.end) stopAt(Number(current.dataset.end));
 }
 
 // The browser's own timeupdate comes only four times a second, which would play into the next turn.
@@ -44,7 +50,7 @@ document.addEventListener("click", ({ target }) => {
 });
 document.addEventListener("keydown", ({ key }) => key === "Escape" && select(null));
 dock.querySelector("button").addEventListener("click", () => select(null));
-video.addEventListener("loadedmetadata", () => video.classList.toggle("sound", !video.videoWidth));
+video.addEventListener("loadedmetadata", start);
 video.addEventListener("error", () => {
   clearTimeout(timer);
   video.hidden = true;
