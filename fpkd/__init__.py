@@ -18,13 +18,14 @@ if TYPE_CHECKING:
     from fpkd.heads.fit import fit
     from fpkd.pipeline.extract import extract
     from fpkd.prediction.predict import predict
-    from fpkd.prediction.predictor import load_run
+    from fpkd.prediction.predictor import Predictor
     from fpkd.reports.faces import faces
     from fpkd.reports.run import report
     from fpkd.synthetic.demo import demo
 
 __all__ = [
     "FpkdError",
+    "Predictor",
     "ablate",
     "cache_export",
     "cache_forget",
@@ -37,7 +38,6 @@ __all__ = [
     "extract",
     "faces",
     "fit",
-    "load_run",
     "open_cache",
     "predict",
     "report",
@@ -58,7 +58,7 @@ _HOMES = {
     "extract": "fpkd.pipeline.extract",
     "faces": "fpkd.reports.faces",
     "fit": "fpkd.heads.fit",
-    "load_run": "fpkd.prediction.predictor",
+    "Predictor": "fpkd.prediction.predictor",
     "open_cache": "fpkd.cache.reading",
     "predict": "fpkd.prediction.predict",
     "report": "fpkd.reports.run",

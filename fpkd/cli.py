@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from fpkd.terminal import pages, scores, summaries
+from fpkd.terminal import pages, predictions, scores, summaries
 from fpkd.terminal.cache_commands import cache_app
 from fpkd.terminal.calling import Tables, call, plain_errors
 from fpkd.terminal.options import (
@@ -22,8 +22,10 @@ from fpkd.terminal.options import (
     FormatOption,
     JsonOption,
     LabelMapOption,
+    LanguageOption,
     ModalitiesOption,
     RootOption,
+    TranscriberOption,
     WhichOption,
 )
 from fpkd.versions import library_versions
@@ -157,6 +159,37 @@ def evaluate(
 ) -> None:
     """Score a trained run on a cached dataset."""
     call("evaluate", scores.evaluation_tables, **locals())
+
+
+@app.command()
+def predict(
+    run: Annotated[Path, Argument(help="A run folder.")],
+    source: Annotated[Path, Argument(metavar="INPUT", help="A recording, a folder of them, a manifest or subtitles.")],
+    subtitles: Annotated[Path | None, Option(metavar="FILE", help="The recording's: SRT, WebVTT or ASS.")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Ends in .csv, .jsonl, .vtt or .html.")] = None,
+    text: Annotated[str | None, Option(metavar="WORDS", help="What is said in a clip of one turn.")] = None,
+    one_turn: Annotated[bool, Option("--one-turn", help="Take each recording whole, however long.")] = False,
+    channels: Annotated[
+        str, Option(metavar="HOW", help="split: a speaker in each stereo channel. mix: not. auto: as it sounds.")
+    ] = "auto",
+    transcribe: Annotated[
+        bool | None, Option(help="Whether Whisper fills empty text. If unset, it does where no turn has any.")
+    ] = None,
+    transcriber: TranscriberOption = None,
+    language: LanguageOption = None,
+    modalities: ModalitiesOption = None,
+    root: RootOption = None,
+    fold: Annotated[int | None, Option(metavar="N", help="Use this fold's heads alone.")] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="Use this seed's heads alone.")] = None,
+    encoders: Annotated[
+        Path | None, Option(metavar="FILE", help="A TOML file that names the folders to which local models have moved.")
+    ] = None,
+    device: DeviceOption = "auto",
+    as_json: JsonOption = False,
+    debug: DebugOption = False,
+) -> None:
+    """Label each turn of a new recording with a trained run."""
+    call("predict", predictions.prediction_tables, **locals())
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """Which device to compute on, and in which precision."""
 
+import os
 import re
 
 import torch
@@ -18,6 +19,10 @@ def choose_device(name: str) -> torch.device:
     if device.type == "mps" and not torch.backends.mps.is_available():
         raise FpkdError("There is no mps device: it needs a Mac with Apple silicon. Try --device auto.")
     return device
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def fastest_precision(device: torch.device) -> str:

@@ -1,13 +1,15 @@
 """Notices and progress. Both go to standard error, which leaves standard output to the results."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from tqdm import tqdm
 
 LOG_INTERVAL_SECONDS = 30  # between progress lines, where they go to a job's log and not to a terminal
+
+T = TypeVar("T")
 
 
 class Reporter:
@@ -36,6 +38,12 @@ class Reporter:
             smoothing=0,  # turns arrive a batch at a time, so only the overall rate is steady
         ) as bar:
             yield bar
+
+
+def advancing(bar: Any, items: Iterable[T]) -> Iterator[T]:
+    for item in items:
+        yield item
+        bar.update()
 
 
 def counted(count: int, noun: str) -> str:

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 from support.meld import write_meld
 from support.models import save_model, write_encoders
+from support.runs import train_run
 
 from fpkd.synthetic.iemocap import write_iemocap
 
@@ -51,3 +52,9 @@ def iemocap_tree(tmp_path_factory):
 def meld_tree(tmp_path_factory):
     """An outer folder that holds MELD.Raw."""
     return write_meld(tmp_path_factory.mktemp("meld") / "MELD.Raw").parent
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, tiny_paper):
+    """A run on all three modalities, and its manifest's rows."""
+    return train_run(tmp_path_factory.mktemp("trained"), tiny_paper)

@@ -2,18 +2,23 @@
 
 import os
 
+import psutil
 import pytest
 import soundfile
 from support.media import hum
 
-from fpkd.cache.features import Cause
+from fpkd.cache.features import Absent, Cause
 from fpkd.cache.turn import Clip
 from fpkd.pipeline import decoding
-from fpkd.pipeline.decoding import Decoders, Job
+from fpkd.pipeline.decoding import DecoderPool, Decoders, Job
 
 
 def job(path, turns=1):
     return Job(str(path), {f"{path.stem}{number}": Clip(str(path)) for number in range(turns)}, None)
+
+
+def decoder_processes():
+    return set(psutil.Process().children())
 
 
 @pytest.fixture
@@ -32,6 +37,34 @@ def test_a_decoder_that_hangs_costs_its_own_file_alone(tmp_path, sound, monkeypa
 
 
 def test_leaving_early_ends_every_process(sound):
+    before = decoder_processes()
     with Decoders([job(sound, 200), job(sound, 200)], 2) as decoders:
         next(iter(decoders))
-    assert [process.poll() is not None for process in decoders._processes] == [True, True]
+        running = decoder_processes()
+    assert len(running - before) == 2
+    assert decoder_processes() <= before
+
+
+def test_a_pool_keeps_its_process_until_it_is_closed(sound):
+    before, pool = decoder_processes(), DecoderPool(1)
+    seen = []
+    for _ in range(2):
+        with pool.decode([job(sound)]) as decoders:
+            assert len(dict(decoders)["good0"]) == 16000
+        seen.append(decoder_processes() - before)
+    assert len(seen[0]) == 1
+    assert seen[0] == seen[1]
+    pool.close()
+    assert decoder_processes() <= before
+
+
+def test_a_crash_in_a_long_file_costs_the_turn_in_hand(sound):
+    before = decoder_processes()
+    with Decoders([job(sound, 200)], 1) as decoders:
+        results = iter(decoders)
+        first = [next(results)]
+        (process,) = decoder_processes() - before
+        process.kill()
+        found = dict([*first, *results])
+    assert len(found) == 200
+    assert [result.cause for result in found.values() if isinstance(result, Absent)] == [Cause.DECODER_FAILED]

@@ -11,16 +11,18 @@ import av
 
 from fpkd.cache.features import Absent, Cause
 from fpkd.errors import FpkdError
-from fpkd.pipeline.decoding import Decoded, Job
+from fpkd.pipeline.decoding import Blended, Decoded, Job
+from fpkd.pipeline.media.channels import Balance
 from fpkd.pipeline.media.frames import read_frames
 from fpkd.pipeline.media.sound import read_sounds
+from fpkd.pipeline.media.survey import survey
 
 
-def decode(job: Job) -> Iterator[Decoded]:
+def decode(job: Job, balance: Balance | None = None) -> Iterator[Decoded]:
     """Exactly one result for each of the job's clips."""
     left = set(job.clips)
     try:
-        for key, result in _read(job):
+        for key, result in _read(job, balance):
             left.remove(key)
             yield key, result
     except (av.FFmpegError, OSError) as error:
@@ -30,10 +32,13 @@ def decode(job: Job) -> Iterator[Decoded]:
         yield from ((key, failure) for key in left)
 
 
-def _read(job: Job) -> Iterator[Decoded]:
+def _read(job: Job, balance: Balance | None) -> Iterator[Decoded]:
     with open(job.path, "rb") as file:
+        if job.is_survey:
+            yield from ((key, survey(file)) for key in job.clips)
+            return
         if job.frames is None:
-            yield from read_sounds(file, job.clips)
+            yield from read_sounds(file, job.clips, balance)
             return
         from fpkd.pipeline.faces.strip import face_strip  # sound needs no OpenCV
 
@@ -52,7 +57,10 @@ def serve() -> None:
     while True:  # until the parent kills it, or dies and so closes its input
         job = pickle.load(sys.stdin.buffer)
         try:
-            for result in decode(job):
+            balance = None if all(clip.channel for clip in job.clips.values()) else Balance()
+            for count, result in enumerate(decode(job, balance), 1):
+                if count == len(job.clips) and balance and balance.is_separate:
+                    send(Blended(job.path))
                 send(result)
         except (FpkdError, ImportError) as error:  # these would hit every file
             send(FpkdError(str(error)))

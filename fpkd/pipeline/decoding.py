@@ -1,7 +1,7 @@
 """Decoding in other processes while the encoder runs, a bounded distance ahead of it.
 
 They are plain subprocesses, so a script that calls `extract` needs no `__main__` guard, and a decoder that crashes or
-hangs takes only its own file with it.
+hangs takes only its own clip with it.
 """
 
 import contextlib
@@ -11,35 +11,83 @@ import queue
 import subprocess
 import sys
 import threading
-from collections import deque
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Self
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 from fpkd.cache.features import Absent, Cause
 from fpkd.cache.turn import Clip
-from fpkd.pipeline.inputs import FaceStrip, Sound
+from fpkd.pipeline.inputs import FaceStrip, Sound, Survey
+from fpkd.reporter import Reporter, counted
 
 TURNS_AHEAD = 32
 TIMEOUT_SECONDS = 600  # for one turn
 
-Decoded = tuple[str, Sound | FaceStrip | Absent]
+Decoded = tuple[str, Sound | FaceStrip | Survey | Absent]
+Process = subprocess.Popen[bytes]
 
 
 class Job(NamedTuple):
     path: str
     clips: dict[str, Clip]  # by key
     frames: int | None  # None for sound
+    is_survey: bool = False
+    is_retry: bool = False
+
+
+class Blended(NamedTuple):
+    """A decoder's word that it has mixed two channels that hold different speakers."""
+
+    path: str
+
+
+def jobs_for(clips: Mapping[str, Clip], frames: int | None = None) -> list[Job]:
+    """One for each file, so that it is read once for all its turns."""
+    by_file: dict[str, dict[str, Clip]] = defaultdict(dict)
+    for key, clip in clips.items():
+        by_file[clip.path][key] = clip
+    return [Job(path, own, frames) for path, own in by_file.items()]
+
+
+def tell_blended(files: Collection[str], remedy: str, reporter: Reporter) -> None:
+    if files:
+        reporter.notice(
+            f"Mixed to mono, though each stereo channel seems to hold its own speaker: {counted(len(files), 'file')}, "
+            f"such as {min(files)}. Keep them apart with {remedy}."
+        )
+
+
+class DecoderPool:
+    """Keeps processes between one lot of jobs and the next, as each takes a second or two to start."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.idle: list[Process] = []
+        self.blended: set[str] = set()
+        weakref.finalize(self, _end, self.idle)
+
+    def decode(self, jobs: Sequence[Job]) -> "Decoders":
+        return Decoders(jobs, self.size, self)
+
+    def take_blended(self) -> set[str]:
+        """The files, since it was last asked, in which two speakers' channels were mixed."""
+        blended, self.blended = self.blended, set()
+        return blended
+
+    def close(self) -> None:
+        _end(self.idle)
 
 
 class Decoders:
     """Starts decoding on entry. Iterating gives one result for each clip of each job, in no set order."""
 
-    def __init__(self, jobs: Sequence[Job], processes: int) -> None:
-        self._jobs = deque(jobs)
-        self._count = sum(len(job.clips) for job in jobs)
+    def __init__(self, jobs: Sequence[Job], processes: int, pool: DecoderPool | None = None) -> None:
+        self._jobs, self._pool = deque(jobs), pool
+        self._left = sum(len(job.clips) for job in jobs)
         self._results: queue.Queue[Decoded | Exception] = queue.Queue(TURNS_AHEAD)
         self._threads = [threading.Thread(target=self._tend, daemon=True) for _ in range(min(processes, len(jobs)))]
-        self._processes: list[subprocess.Popen[bytes]] = []
+        self._processes: list[Process] = []
         self._closed = False
 
     def __enter__(self) -> Self:
@@ -47,75 +95,106 @@ class Decoders:
             thread.start()
         return self
 
-    def __iter__(self) -> Iterator[Decoded]:
-        for _ in range(self._count):
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        while self._left:
             if isinstance(result := self._results.get(), Exception):
                 raise result
+            self._left -= 1
             yield result
 
     def __exit__(self, *error: object) -> None:
-        self._closed = True
-        while any(thread.is_alive() for thread in self._threads):
+        self._closed = bool(self._left)
+        while self._closed and any(thread.is_alive() for thread in self._threads):
             for process in self._processes:
                 process.kill()
             with contextlib.suppress(queue.Empty):  # a thread may be waiting for room
                 self._results.get(timeout=0.01)
+        for thread in self._threads:
+            thread.join()
+        if self._pool and not self._closed:
+            self._pool.idle += self._processes
+        else:
+            _end(list(self._processes))
 
     def _tend(self) -> None:
-        """Keeps one process busy, and starts another when a file brings it down."""
+        """Keeps one process busy, and takes another when a file brings it down."""
+        process = None
         try:
-            while self._jobs and not self._closed:
-                with contextlib.suppress(BrokenPipeError), self._start() as process:
-                    try:
-                        while not self._closed and self._run(process, self._jobs.popleft()):
-                            pass
-                    except IndexError:  # no jobs are left
-                        pass
-                    finally:
-                        process.kill()
+            while not self._closed:
+                try:
+                    job = self._jobs.popleft()
+                except IndexError:
+                    return
+                process = process or self._take()
+                if not self._run(process, job):
+                    self._processes.remove(process)
+                    _end([process])
+                    process = None
         except Exception as error:
             self._results.put(error)
 
-    def _start(self) -> subprocess.Popen[bytes]:
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "fpkd.pipeline.decoder"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,  # mediapipe logs from C++, with no switch
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"},
-            start_new_session=True,  # Ctrl-C is the parent's to handle
-        )
+    def _take(self) -> Process:
+        process = None
+        with contextlib.suppress(IndexError):
+            while self._pool and (process is None or process.poll() is not None):
+                process = self._pool.idle.pop()
+        if process is None or process.poll() is not None:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "fpkd.pipeline.decoder"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,  # mediapipe logs from C++, with no switch
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"},
+                start_new_session=True,  # Ctrl-C is the parent's to handle
+            )
         self._processes.append(process)
         return process
 
-    def _run(self, process: subprocess.Popen[bytes], job: Job) -> bool:
+    def _run(self, process: Process, job: Job) -> bool:
         """Whether the process is fit for another job."""
         assert process.stdin
         with contextlib.suppress(BrokenPipeError):  # the missing reply tells
             pickle.dump(job, process.stdin)
             process.stdin.flush()
-        left = set(job.clips)
+        left = dict(job.clips)
         while left and not self._closed:
             reply = _receive(process)
             if isinstance(reply, Exception):
                 raise reply
             if isinstance(reply, Absent):
-                for key in left:
-                    self._results.put((key, reply))
+                self._give_up(job, left, reply)
                 return False
-            left.remove(reply[0])
-            self._results.put(reply)
+            if not isinstance(reply, Blended):
+                del left[reply[0]]
+                self._results.put(reply)
+            elif self._pool:
+                self._pool.blended.add(reply.path)
         return True
 
+    def _give_up(self, job: Job, left: dict[str, Clip], failure: Absent) -> None:
+        """On the clip in hand. A file's later clips get another try, unless this was theirs and it got nowhere."""
+        is_hopeless = job.is_retry and len(left) == len(job.clips)
+        for key in list(left) if is_hopeless else [min(left, key=lambda key: left[key].start)]:
+            del left[key]
+            self._results.put((key, failure))
+        if left:
+            self._jobs.appendleft(job._replace(clips=left, is_retry=True))
 
-def _receive(process: subprocess.Popen[bytes]) -> Decoded | Absent | Exception:
+
+def _receive(process: Process) -> Decoded | Blended | Absent | Exception:
     assert process.stdout
     watchdog = threading.Timer(TIMEOUT_SECONDS, process.kill)
     watchdog.start()
     try:
-        reply: Decoded | Absent | Exception = pickle.load(process.stdout)
+        reply: Decoded | Blended | Absent | Exception = pickle.load(process.stdout)
     except (EOFError, pickle.UnpicklingError):
         reply = Absent(Cause.DECODER_FAILED, f"it ended with status {process.wait()}")
     finally:
         watchdog.cancel()
     return reply
+
+
+def _end(processes: list[Process]) -> None:
+    while processes:
+        with contextlib.suppress(BrokenPipeError), processes.pop() as process:
+            process.kill()

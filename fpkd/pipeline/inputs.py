@@ -18,3 +18,12 @@ class FaceStrip(NamedTuple):
 
     crops: NDArray[np.uint8]  # [frames, CROP_PIXELS, CROP_PIXELS, RGB]
     mask: NDArray[np.bool_]  # [frames], true where that person is in view
+
+
+class Survey(NamedTuple):
+    """A whole recording at a glance."""
+
+    seconds: float
+    has_picture: bool
+    levels: NDArray[np.float32]  # [tracks, ticks]: the mix, then each channel of a stereo file; no tracks if no sound
+    is_separate: bool  # whether its two channels hold different speakers

@@ -72,6 +72,8 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "video": {"model": "facebook/timesformer-base-finetuned-k400"},
     },
 }
+MULTILINGUAL = {PRESETS["multilingual"]["text"]["model"]}
+ENGLISH_ONLY = {preset["text"]["model"] for preset in PRESETS.values()} - MULTILINGUAL
 
 
 def load_encoders(choice: str | Path) -> tuple[str, Encoders]:

@@ -16,7 +16,7 @@ class FaceView:
 
 @dataclass(frozen=True, slots=True)
 class Explanation:
-    # How far the predicted emotion's probability falls when this turn's modality is hidden, from -1 to 1.
+    # How far the predicted emotion's probability falls when a modality is hidden, here and in the context: -1 to 1.
     influence: dict[Modality, float]
     faces: list[FaceView | None]  # by frame, None where the face is out of view; empty with no face
 

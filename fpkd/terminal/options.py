@@ -23,6 +23,10 @@ ModalitiesOption = Annotated[
 LabelMapOption = Annotated[
     str | None, Option(metavar="MAP", help="Merge, rename or ignore classes: excitement=happiness,fear=ignore.")
 ]
+TranscriberOption = Annotated[
+    str | None, Option(metavar="MODEL", help="The Whisper that transcribes. openai/whisper-small if unset.")
+]
+LanguageOption = Annotated[str | None, Option(metavar="CODE", help="The spoken language, such as de. Heard if unset.")]
 FormatOption = Annotated[Format, Option("--format", help="How to print the table.")]
 JsonOption = Annotated[bool, Option("--json", help="Print one JSON object in place of the table.")]
 DebugOption = Annotated[bool, Option("--debug", help="Show the traceback of an error.")]

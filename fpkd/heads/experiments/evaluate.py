@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from fpkd.cache.folder import DEFAULT_CACHE, Cache
 from fpkd.cache.index import Index
@@ -15,12 +14,12 @@ from fpkd.cache.turn import SPLITS, Modality, Turn, label_numbers
 from fpkd.devices import choose_device
 from fpkd.errors import FpkdError, require_choice
 from fpkd.heads.batches import Dialogues
+from fpkd.heads.ensemble import head_inputs
 from fpkd.heads.labels import IGNORE, mapped, relabel
 from fpkd.heads.metrics import Scores, score
 from fpkd.heads.predictions import Predictions
 from fpkd.heads.problem import report_left_out
 from fpkd.heads.runs import Run, new_run, open_run, turn_identities, write_metrics
-from fpkd.heads.scaling import scaled
 from fpkd.heads.settings import gather_settings
 from fpkd.heads.splits import Places
 from fpkd.heads.training import FUSED
@@ -91,10 +90,7 @@ def evaluate(
         head.head.to(where)
         if dialogues is None or entry["fold"] != fold:  # a fold's heads share their scalers
             fold = entry["fold"]
-            inputs = {
-                m: scaled(m, features.get(m) or _nothing(m, len(index.turns), s.mean), s)
-                for m, s in head.scalers.items()
-            }
+            inputs = head_inputs(head.scalers, features, len(index.turns))
             dialogues = Dialogues(index.turns, inputs, trained.settings, where)
         places = by_fold[fold - 1]
         merged = head.predict(dialogues, places, run_classes)[FUSED] @ merge + 1e-12
@@ -158,12 +154,6 @@ def _require_same_encoder(modality: Modality, index: Index, run: Run) -> None:
             f"{theirs.get(name)} there, and {ours.get(name)} in the run.\n"
             f"Extract {index.dataset} with the run's encoders ({run.record['encoders']})."
         )
-
-
-def _nothing(modality: Modality, turns: int, mean: torch.Tensor) -> Features:
-    """Stands for a modality that every turn lacks."""
-    shape = mean.shape if modality == "audio" else (1, *mean.shape)
-    return Features(np.zeros((turns, *shape), np.float16), np.zeros((turns, shape[0]), bool))
 
 
 def _choose_turns(index: Index, run: Run, split: str | None) -> tuple[str, list[Places]]:

@@ -39,22 +39,30 @@ def load_model(checkpoint: Checkpoint, runtime: Runtime, model_class: Any = tran
         # The library would fill these with random numbers.
         if lacking := sorted(k for k in report["missing_keys"] if not any(part in k for part in UNUSED_WEIGHTS)):
             raise ValueError(f"it lacks {len(lacking)} of its architecture's weights, such as {lacking[0]}")
-        if checkpoint.family == "whisper":
+        if checkpoint.family == "whisper" and model_class is transformers.AutoModel:
             model = model.encoder
         return model.to(runtime.device).eval()
 
 
 @contextmanager
 def loading(checkpoint: Checkpoint) -> Iterator[None]:
-    """Hushes the library's reports of unused task heads, and names the model in whatever goes wrong."""
+    """Names the model in whatever goes wrong."""
+    try:
+        with quietly():
+            yield
+    except Exception as error:  # each file format has errors of its own
+        raise checkpoint.error(str(error)) from error
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hushes the library's bars and its reports, such as those of unused task heads."""
     logging: Any = transformers.logging
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
         yield
-    except Exception as error:  # each file format has errors of its own
-        raise checkpoint.error(str(error)) from error
     finally:
         logging.set_verbosity(verbosity)
         if bars:

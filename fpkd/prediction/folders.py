@@ -1,0 +1,97 @@
+"""A folder of recordings: which they are, and the journal from which an interrupted prediction resumes."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from fpkd.cache.features import digest
+from fpkd.errors import FpkdError
+from fpkd.prediction import subtitles
+from fpkd.prediction.outputs import is_ours, json_line
+from fpkd.prediction.recordings import Recording
+from fpkd.prediction.results import PredictedTurn
+
+SOUND_SUFFIXES = ".aac .aif .aiff .amr .flac .m4a .mka .mp3 .oga .ogg .opus .wav .wma"
+VIDEO_SUFFIXES = ".3gp .avi .flv .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .ogv .ts .webm .wmv"
+MEDIA_SUFFIXES = frozenset(f"{SOUND_SUFFIXES} {VIDEO_SUFFIXES}".split())
+
+# Short clips share batches. An interruption loses one such lot.
+LOT_FILES = 32
+LOT_BYTES = 16 * 2**20
+
+
+def find_recordings(folder: Path) -> list[Recording]:
+    """In `folder` and below, without hidden files, each with the subtitles that have its name."""
+    found = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        paths = [Path(parent, name) for name in sorted(names) if not name.startswith(".")]
+        beside = subtitles_by_stem(paths)
+        found += [
+            Recording(path.relative_to(folder).as_posix(), path.absolute(), beside.get(path.stem))
+            for path in paths
+            if path.suffix.lower() in MEDIA_SUFFIXES
+        ]
+    if not found:
+        raise FpkdError(f"There is no recording in {folder}: no file ends in {SOUND_SUFFIXES} {VIDEO_SUFFIXES}.")
+    return found
+
+
+def subtitles_by_stem(paths: Sequence[Path]) -> dict[str, Path]:
+    """`talk.srt` belongs to `talk.mp4`. `talk.fr.srt` does not, as it may be a translation."""
+    return {
+        path.stem: path
+        for suffix in reversed(subtitles.SUFFIXES)
+        for path in paths
+        if path.suffix.lower() == suffix and path.is_file() and not is_ours(path)
+    }
+
+
+def lots(recordings: Sequence[Recording]) -> Iterator[list[Recording]]:
+    lot: list[Recording] = []
+    size = 0
+    for recording in recordings:
+        own = _stamp(recording.path)[0]
+        if lot and (len(lot) == LOT_FILES or size + own > LOT_BYTES):
+            yield lot
+            lot, size = [], 0
+        lot.append(recording)
+        size += own
+    if lot:
+        yield lot
+
+
+class Journal:
+    """A line for each finished recording, under a key of all that decides its turns. With no path it keeps nothing."""
+
+    def __init__(self, path: Path | None, options: Any) -> None:
+        self.path, self._options = path, options
+        self._lines: dict[str, str] = {}
+        if path and path.exists():
+            # A kill may have cut the last line short.
+            *whole, _ = path.read_text(encoding="utf-8", errors="replace").split("\n")
+            self._lines = {line[:32]: line[33:] for line in whole if line.endswith("]\t")}
+
+    def recall(self, recording: Recording) -> list[PredictedTurn] | None:
+        line = self._lines.get(self._key(recording))
+        return None if line is None else [PredictedTurn(**turn) for turn in json.loads(line)]
+
+    def add(self, recording: Recording, turns: Sequence[PredictedTurn]) -> None:
+        if self.path:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self.path.open("a", encoding="utf-8") as file:
+                file.write(f"\n{self._key(recording)} [{','.join(map(json_line, turns))}]\t\n")
+
+    def _key(self, recording: Recording) -> str:
+        files = [(str(path), _stamp(path)) for path in (recording.path, recording.subtitles) if path]
+        return digest([self._options, recording.name, files])
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    try:
+        status = path.stat()
+    except OSError:  # such as a broken link, which is reported when it is read
+        return (0,)
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,0 +1,86 @@
+"""Recordings with no transcript, heard by a real Whisper."""
+
+import numpy as np
+import pytest
+import soundfile
+from hypothesis import given
+from hypothesis import strategies as st
+from support.media import ANNA, scene, write_media
+
+import fpkd
+from fpkd.pipeline.speech import MIN_TICKS, TICKS_A_SECOND, windows
+
+WHISPER = "openai/whisper-base"
+RATE = 16000
+
+
+@pytest.fixture(scope="module")
+def predictor(trained):
+    with fpkd.Predictor(trained[0], transcriber=WHISPER) as loaded:
+        yield loaded
+
+
+@pytest.fixture
+def speech(real_data):
+    """A man says that kids are talking by the door, and a woman that dogs are sitting there."""
+    clips = real_data / "ravdess" / "clips"
+    return [next(clips.glob(f"03-01-03-02-{name}.*")) for name in ("01-01-01", "02-01-02")]
+
+
+def placed(seconds, *sounds):
+    track = np.zeros(seconds * RATE)
+    for start, path in sounds:
+        sound = soundfile.read(path)[0]
+        track[start * RATE :][: len(sound)] = sound
+    return track
+
+
+def test_whisper_cuts_and_transcribes_and_the_output_says_so(predictor, speech):
+    soundfile.write("talk.wav", placed(50, (3, speech[0]), (40, speech[1])), RATE)
+    result = predictor.predict("talk.wav")
+    kids, dogs = result.turns
+    assert "talking by the door" in kids.text.lower()
+    assert "sitting by the door" in dogs.text.lower()
+    assert 3 <= kids.start < kids.end <= 7.5
+    assert 40 <= dogs.start < dogs.end <= 44.5
+    assert (kids.transcribed_from, kids.modalities) == ("English", ["text", "audio"])
+    assert result.notices == [f"Whisper ({WHISPER}) transcribed 2 turns, and may err: English 2."]
+
+
+def test_each_side_of_a_call_is_heard_alone(predictor, speech):
+    left, right = placed(9, (0, speech[0])), placed(9, (4, speech[1]))
+    soundfile.write("call.wav", np.stack([left + 0.05 * right, right + 0.05 * left], 1), RATE)
+    turns = predictor.predict("call.wav").turns
+    assert [(turn.speaker, "talking" in turn.text) for turn in turns] == [("Channel 1", True), ("Channel 2", False)]
+
+
+def test_silence_and_noise_give_no_words(predictor):
+    noise = np.random.default_rng(0).normal(0, 0.05, 6 * RATE)
+    bursts = noise * (np.sin(np.arange(len(noise)) / 3000) > 0)
+    soundfile.write("nothing.wav", np.r_[np.zeros(20 * RATE), noise, np.zeros(5 * RATE), bursts], RATE)
+    result = predictor.predict("nothing.wav")
+    assert (result.turns, result.notices) == ([], ["No speech was found in nothing.wav."])
+
+
+def test_a_silent_film_is_cut_evenly(predictor, tmp_path):
+    turns = predictor.predict(write_media(tmp_path / "film.mp4", [scene((ANNA, 200, 90))] * 12, rate=1)).turns
+    assert [(turn.start, turn.text, turn.modalities) for turn in turns] == [(at, "", ["video"]) for at in (0, 4, 8)]
+
+
+def test_another_language_is_named_and_not_translated(predictor, real_data):
+    result = predictor.predict(real_data / "javanese" / "clips" / "01-01-02_01.mp4", modalities="text")
+    (turn,) = result.turns
+    assert turn.transcribed_from in ("Javanese", "Indonesian", "Malay", "Sundanese")
+    assert not {"the", "i", "you", "to", "is"} & set(turn.text.lower().split())
+    assert f"may not read {turn.transcribed_from}" in result.notices[-1]
+
+
+@given(st.lists(st.tuples(st.integers(0, 150), st.integers(MIN_TICKS, 2000)), max_size=30))
+def test_windows_cover_the_speech_once_and_fit_whisper(stretches):
+    active = np.array([is_on for off, on in stretches for is_on in [False] * off + [True] * on], bool)
+    covered = np.zeros(len(active), int)
+    for first, stop in windows(active):
+        assert stop - first <= 30 * TICKS_A_SECOND
+        covered[first:stop] += 1
+    assert covered.max(initial=0) <= 1
+    assert covered[active].all()
