@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,6 +17,9 @@ from fpkd.heads.settings import FitSettings
 PASSAGE_TURNS = 64  # a longer dialogue is cut, so that time and memory grow linearly with it
 MAX_CONTEXT_RATIO = 4
 
+# A modality's standardised values and their mask: for every turn, or a function that gives them for some.
+Input = tuple[torch.Tensor, torch.Tensor] | Callable[[NDArray[np.intp]], tuple[torch.Tensor, torch.Tensor]]
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -26,9 +29,13 @@ class Batch:
     lengths: list[int]  # of the passages
     is_target: torch.Tensor  # [n]; the others are context
     speakers: torch.Tensor  # [n], a number for each
-    values: dict[Modality, torch.Tensor]  # [n, ...], standardised, and zero where absent
+    halves: dict[Modality, torch.Tensor]  # [n, ...], standardised, in float16, and zero where absent
     masks: dict[Modality, torch.Tensor]  # [n], and [n, frames] for video
     window: tuple[int, int]  # how many earlier and later turns a turn may attend to
+
+    @functools.cached_property
+    def values(self) -> dict[Modality, torch.Tensor]:
+        return {modality: half.float() for modality, half in self.halves.items()}
 
     def present(self, modality: Modality) -> torch.Tensor:
         return self.masks[modality].view(len(self.turns), -1).any(1)
@@ -62,7 +69,7 @@ class Dialogues:
     def __init__(
         self,
         turns: Sequence[Turn],
-        inputs: Mapping[Modality, tuple[torch.Tensor, torch.Tensor]],
+        inputs: Mapping[Modality, Input],
         settings: FitSettings,
         device: torch.device,
     ) -> None:
@@ -95,16 +102,24 @@ class Dialogues:
 
     def batch(self, passages: Sequence[Passage]) -> Batch:
         turns = np.concatenate([passage.turns for passage in passages])
-        rows = torch.from_numpy(turns)
+        found = {modality: _rows(source, turns) for modality, source in self._inputs.items()}
         return Batch(
             turns=turns,
             lengths=[len(passage.turns) for passage in passages],
             is_target=torch.from_numpy(np.concatenate([passage.is_target for passage in passages])).to(self.device),
-            speakers=self._speakers[rows].to(self.device),
-            values={m: values.index_select(0, rows).to(self.device).float() for m, (values, _) in self._inputs.items()},
-            masks={m: mask[rows].to(self.device) for m, (_, mask) in self._inputs.items()},
+            speakers=self._speakers[torch.from_numpy(turns)].to(self.device),
+            halves={modality: values.to(self.device) for modality, (values, _) in found.items()},
+            masks={modality: mask.to(self.device) for modality, (_, mask) in found.items()},
             window=self._window,
         )
+
+
+def _rows(source: Input, turns: NDArray[np.intp]) -> tuple[torch.Tensor, torch.Tensor]:
+    if callable(source):
+        return source(turns)
+    values, mask = source
+    rows = torch.from_numpy(turns).to(values.device)
+    return values.index_select(0, rows), mask.index_select(0, rows)
 
 
 def grouped(passages: Sequence[Passage], size: int) -> list[list[Passage]]:

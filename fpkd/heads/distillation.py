@@ -28,7 +28,7 @@ def losses(output: Output, batch: Batch, labels: torch.Tensor, settings: FitSett
         has_input = batch.is_target & batch.present(modality)
         classification = classification + classified(student.logits, has_input)
         if student.feature is not None:
-            errors = (student.feature - batch.values["text"]).square().mean(1)
+            errors = (student.feature - batch.halves["text"]).square().mean(1)
             feature = feature + _mean(errors, has_input & batch.present("text"))
     return Losses(settings.alpha * classification + settings.beta * feature, classification, feature)
 

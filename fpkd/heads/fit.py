@@ -2,16 +2,15 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fpkd.cache.folder import DEFAULT_CACHE
 from fpkd.cache.turn import Modality
-from fpkd.heads.batches import Dialogues
 from fpkd.heads.causality import proves_causal
 from fpkd.heads.metrics import Scores, score
 from fpkd.heads.predictions import Predictions
@@ -20,8 +19,8 @@ from fpkd.heads.published import PaperFigure, paper_figure
 from fpkd.heads.runs import new_run, save_head, turn_identities, write_metrics, write_record
 from fpkd.heads.settings import FitSettings, gather_settings
 from fpkd.heads.splits import Fold, Places
-from fpkd.heads.training import FUSED, train
-from fpkd.heads.trials import Trial, dev_scores, takes_dev_back, trials
+from fpkd.heads.training import FUSED, Trained, train
+from fpkd.heads.trials import dev_scores, for_each_seed, takes_dev_back, trials
 from fpkd.reporter import Reporter
 
 
@@ -45,6 +44,15 @@ class FitResult:
     paper: PaperFigure | None
     notices: list[str]
     seconds: float
+
+
+class _Final(NamedTuple):
+    """A fold's head for one seed, and what it found."""
+
+    trained: Trained
+    dev: NDArray[np.float32]
+    predicted: dict[str, NDArray[np.float32]]
+    is_causal: bool
 
 
 def fit(
@@ -125,16 +133,17 @@ def _train_heads(
     heads = []
     for number, (fold, places) in enumerate(zip(folds, _to_predict(problem), strict=True), 1):
         dev.append([])
-        for place, ((seed, trained, on_dev), dialogues) in enumerate(_final_heads(problem, fold, settings, bar)):
-            dev[-1].append(on_dev)
+        for place, (seed, final) in enumerate(_final_heads(problem, fold, places, settings, bar).items()):
+            trained = final.trained
+            dev[-1].append(final.dev)
             if len(folds) == 1:
-                predictions[FUSED].add(place, fold.dev, on_dev, "dev", number)
-            for name, probabilities in trained.predict(dialogues, places, problem.classes).items():
+                predictions[FUSED].add(place, fold.dev, final.dev, "dev", number)
+            for name, probabilities in final.predicted.items():
                 predictions[name].add(place, places, probabilities, "test", number)
             heads.append(
                 {
                     **save_head(run, number, seed, trained),
-                    "causal": proves_causal(trained.head, dialogues, fold.train, len(trained.classes)),
+                    "causal": final.is_causal,
                     "trust": trained.trust,
                     "batch_size": trained.batch_size,
                     "kept_epoch": trained.kept_epoch,
@@ -144,21 +153,25 @@ def _train_heads(
     return predictions, dev_scores(problem, dev), heads
 
 
-def _final_heads(problem: Problem, fold: Fold, settings: FitSettings, bar: Any) -> Iterator[tuple[Trial, Dialogues]]:
-    """For each seed: the head to keep, and the turns as it sees them."""
-    lesson, found = problem.lesson(fold.train), []
-    for trial in trials(problem, lesson, fold.dev, settings):
-        found.append(trial)
-        bar.update()
+def _final_heads(problem: Problem, fold: Fold, places: Places, settings: FitSettings, bar: Any) -> dict[int, _Final]:
+    """By seed."""
+    lesson = problem.lesson(fold.train, settings)
+    found = trials(problem, lesson, fold.dev, settings, bar.update)
     if takes_dev_back(problem, settings):
-        lesson = problem.lesson(np.union1d(fold.train, fold.dev))
-        for place, trial in enumerate(found):
-            final = train(problem, lesson, settings, trial.seed, dev=None, keep_best=False)
-            final.inherit(trial.trained)
-            found[place] = trial._replace(trained=final)
+        del lesson  # or the features would be in memory twice
+        lesson = problem.lesson(np.union1d(fold.train, fold.dev), settings)
+
+    def finish(seed: int) -> _Final:
+        trained, on_dev = found[seed]
+        if takes_dev_back(problem, settings):
+            trained = train(problem, lesson, settings, seed, dev=None, keep_best=False)
+            trained.inherit(found[seed].trained)
             bar.update()
-    dialogues = problem.dialogues(lesson, settings)
-    return ((trial, dialogues) for trial in found)
+        predicted = trained.predict(lesson.dialogues, places, problem.classes)
+        is_causal = proves_causal(trained.head, lesson.dialogues, fold.train, len(trained.classes))
+        return _Final(trained, on_dev, predicted, is_causal)
+
+    return for_each_seed(problem, settings, finish)
 
 
 def _to_predict(problem: Problem) -> list[Places]:

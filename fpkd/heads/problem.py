@@ -11,15 +11,17 @@ import torch
 
 from fpkd.cache.features import digest
 from fpkd.cache.index import Index
-from fpkd.cache.reading import Extraction, Features, open_cache
+from fpkd.cache.reading import Extraction, open_cache
 from fpkd.cache.turn import Modality, Turn, label_numbers
 from fpkd.devices import choose_device
 from fpkd.errors import FpkdError, require_choice
-from fpkd.heads.batches import Dialogues
+from fpkd.heads.batches import Dialogues, Input
 from fpkd.heads.labels import relabel
+from fpkd.heads.memory import spare_bytes
 from fpkd.heads.models import head_class
-from fpkd.heads.scaling import Scaler, fit_scaler, scaled
+from fpkd.heads.scaling import Scaler, fit_scaler, scaled, scaled_turns
 from fpkd.heads.settings import FitSettings
+from fpkd.heads.shards import Shards
 from fpkd.heads.splits import Division, Places, divide
 from fpkd.reporter import Reporter, counted
 
@@ -30,7 +32,7 @@ class Lesson(NamedTuple):
     turns: Places
     known: Places  # the classes that they have, so a class that only test has adds no weight to the head
     scalers: dict[Modality, Scaler]
-    inputs: dict[Modality, tuple[torch.Tensor, torch.Tensor]]
+    dialogues: Dialogues
 
 
 @dataclass(frozen=True)
@@ -41,19 +43,34 @@ class Problem:
     labels: Places  # -1 for none
     left_out: dict[str, int]
     division: Division
-    features: dict[Modality, Features]
+    features: dict[Modality, Shards]
+    streamed: list[Modality]  # read for each batch, as they do not fit in memory
     device: torch.device
 
     def only(self, modalities: tuple[Modality, ...]) -> "Problem":
         return replace(self, features={modality: self.features[modality] for modality in modalities})
 
-    def lesson(self, turns: Places) -> Lesson:
-        scalers = {modality: fit_scaler(modality, feature, turns) for modality, feature in self.features.items()}
-        inputs = {modality: scaled(modality, self.features[modality], scaler) for modality, scaler in scalers.items()}
-        return Lesson(turns, np.unique(self.labels[turns]), scalers, inputs)
+    def lesson(self, turns: Places, settings: FitSettings) -> Lesson:
+        scalers: dict[Modality, Scaler] = {}
+        inputs: dict[Modality, Input] = {}
+        for modality in self.features:
+            scalers[modality], inputs[modality] = self._standardised(modality, turns)
+        return Lesson(
+            turns, np.unique(self.labels[turns]), scalers, Dialogues(self.turns, inputs, settings, self.device)
+        )
 
-    def dialogues(self, lesson: Lesson, settings: FitSettings) -> Dialogues:
-        return Dialogues(self.turns, lesson.inputs, settings, self.device)
+    def _standardised(self, modality: Modality, turns: Places) -> tuple[Scaler, Input]:
+        """Each lesson reads the features afresh and scales them where they lie, so they are in memory only once."""
+        shards = self.features[modality]
+        if modality in self.streamed:
+            scaler = fit_scaler(modality, shards, turns)
+            return scaler, functools.partial(scaled_turns, modality, shards, scaler)
+        features = shards.read(np.arange(len(self.turns)))
+        scaler = fit_scaler(modality, features, turns)
+        values, mask = scaled(modality, features, scaler, overwrite=True)
+        if self.device.type == "cuda" and values.nbytes < torch.cuda.mem_get_info(self.device)[0] / 2:
+            values, mask = values.to(self.device), mask.to(self.device)
+        return scaler, (values, mask)
 
     @functools.cached_property
     def provenance(self) -> dict[str, Any]:
@@ -101,8 +118,9 @@ def open_problem(
     labels = label_numbers(turns, classes)
     division = divide(turns, settings.folds, settings.group_by, index.source.group_by)
     _check_classes(division, labels, classes, reporter)
-    features = _read_features(extraction, settings, division, reporter)
-    return Problem(index, turns, classes, labels, relabelled.left_out, division, features, where)
+    features = _open_features(extraction, settings, division, reporter)
+    streamed = _to_stream(features, settings, reporter)
+    return Problem(index, turns, classes, labels, relabelled.left_out, division, features, streamed, where)
 
 
 def report_left_out(left_out: Mapping[str, int], reporter: Reporter) -> None:
@@ -124,12 +142,12 @@ def _check_classes(division: Division, labels: Places, classes: list[str], repor
         reporter.notice(f"Not in {where}, and so scored there but never predicted: {names}.")
 
 
-def _read_features(
+def _open_features(
     extraction: Extraction, settings: FitSettings, division: Division, reporter: Reporter
-) -> dict[Modality, Features]:
+) -> dict[Modality, Shards]:
     features = {}
     for modality in settings.modalities or extraction.modalities:
-        feature = extraction.features(modality)
+        feature = Shards(extraction, modality)
         if all(feature.present[fold.train].any() for fold in division.folds):
             features[modality] = feature
         elif settings.modalities:
@@ -139,3 +157,16 @@ def _read_features(
     if not features:
         raise FpkdError("No training turn has any features. `fpkd cache info` shows why they are masked.")
     return features
+
+
+def _to_stream(features: Mapping[Modality, Shards], settings: FitSettings, reporter: Reporter) -> list[Modality]:
+    """The largest, until the rest fit in memory."""
+    sizes = {modality: feature.nbytes for modality, feature in features.items()}
+    room = spare_bytes() if settings.memory_gb is None else settings.memory_gb * 1e9
+    streamed = [m for m, size in sizes.items() if sum(other for other in sizes.values() if other <= size) > room]
+    if streamed:
+        reporter.notice(
+            f"The features need {sum(sizes.values()) / 1e9:.1f} GB of memory and may take {max(room, 0) / 1e9:.1f} GB "
+            f"(memory_gb), so each batch reads its {' and '.join(streamed)} from the cache, which is slower."
+        )
+    return streamed

@@ -50,6 +50,9 @@ class FitSettings(Settings):
     batch_size: int | None = Field(None, ge=1)  # by default, from the number of training turns
     epochs: int | None = Field(None, ge=1)  # likewise
 
+    # For the features. It changes no result and belongs to the machine, so no run records it.
+    memory_gb: float | None = Field(None, ge=0, exclude=True)
+
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
         if self.width % self.attention_heads:

@@ -1,9 +1,11 @@
 """Training one head, and predicting with it."""
 
+import contextlib
 import copy
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -12,24 +14,29 @@ from torch import nn
 
 from fpkd.cache.turn import MODALITIES, Modality
 from fpkd.errors import FpkdError
-from fpkd.heads.batches import Dialogues, Passage, grouped
+from fpkd.heads.batches import Batch, Dialogues, Passage, grouped
 from fpkd.heads.calibration import fit_temperature, fit_trust
 from fpkd.heads.distillation import losses
 from fpkd.heads.metrics import weighted_f1
-from fpkd.heads.models import head_class
+from fpkd.heads.models import HEADS, head_class
+from fpkd.heads.models.dropout import Drawing
 from fpkd.heads.models.fpkdnet import FpkdHead
-from fpkd.heads.models.interface import run_head
+from fpkd.heads.models.interface import Output, run_head
+from fpkd.heads.optimiser import Optimiser
 from fpkd.heads.problem import Lesson, Problem
 from fpkd.heads.scaling import Scaler
 from fpkd.heads.settings import FitSettings
 from fpkd.heads.splits import Places
+from fpkd.heads.threads import give_way
 
-PREDICTION_BATCH = 256
+PREDICTION_BATCH = 128
 BATCHES_AN_EPOCH = 8  # at least, for as long as a batch stays within BATCH_SIZES
 BATCH_SIZES = (16, 128)
 MIN_EPOCHS = 10
 MIN_STEPS = 150
 FUSED = "fused"
+
+_TORCHS_GENERATOR = threading.Lock()
 
 
 class DivergedError(FpkdError):
@@ -58,11 +65,13 @@ class Trained:
     def logits(self, dialogues: Dialogues, turns: Places) -> dict[str, torch.Tensor]:
         """`[turns, own classes]`, under FUSED and under each student's modality."""
         self.head.eval()
+        outputs = ((batch, run_head(self.head, batch, len(self.classes))) for batch in _batches(dialogues, turns))
+        return self._gathered(outputs, turns)
+
+    def _gathered(self, outputs: Iterable[tuple[Batch, Output]], turns: Places) -> dict[str, torch.Tensor]:
         empty = torch.zeros(int(turns.max(initial=0)) + 1, len(self.classes))
         found = {FUSED: empty.clone()}
-        for group in grouped(dialogues.passages(turns), PREDICTION_BATCH):
-            batch = dialogues.batch(group)
-            output = run_head(self.head, batch, len(self.classes))
+        for batch, output in outputs:
             places = batch.turns[batch.is_target.cpu().numpy()]
             for name, logits in [(FUSED, output.logits), *((m, s.logits) for m, s in output.students.items())]:
                 if name not in found:
@@ -70,13 +79,20 @@ class Trained:
                 found[name][places] = logits[batch.is_target].float().cpu()
         return {name: logits[turns] for name, logits in found.items()}
 
+    @torch.no_grad()
     def calibrate(self, dialogues: Dialogues, dev: Places, labels: torch.Tensor) -> None:
-        def logits() -> torch.Tensor:
-            return self.logits(dialogues, dev)[FUSED]
-
+        logits = self._under_trust(dialogues, dev)
         if isinstance(self.head, FpkdHead) and len(self.scalers) > 1 and len(dev) > 1:
             fit_trust(self.head.trust, map(MODALITIES.index, self.scalers), logits, labels)
         self.temperature = fit_temperature(logits(), labels)
+
+    def _under_trust(self, dialogues: Dialogues, turns: Places) -> Callable[[], torch.Tensor]:
+        """Gives the fused logits under the trust of the moment. Trust acts after the adapters, so they run once."""
+        head = self.head.eval()
+        if type(head) is not FpkdHead:
+            return lambda: self.logits(dialogues, turns)[FUSED]
+        held = [(replace(batch, halves={}), head.adapt(batch)) for batch in _batches(dialogues, turns)]
+        return lambda: self._gathered(((batch, head.classify(batch, adapted)) for batch, adapted in held), turns)[FUSED]
 
     def inherit(self, other: "Trained") -> None:
         """Takes what dev found for `other`, as a head that has learned from dev can't find it itself."""
@@ -96,21 +112,48 @@ class Trained:
         return {name: (values / self.temperature).softmax(1).numpy() @ columns for name, values in logits.items()}
 
 
+def _batches(dialogues: Dialogues, turns: Places) -> Iterator[Batch]:
+    for group in grouped(dialogues.passages(turns), PREDICTION_BATCH):
+        give_way()
+        yield dialogues.batch(group)
+
+
+def can_train_together(problem: Problem, settings: FitSettings) -> bool:
+    """A user's head may draw from torch's generator, which all threads share. On a GPU, one head has all the cores."""
+    return settings.head in HEADS and problem.device.type == "cpu"
+
+
+@contextlib.contextmanager
+def _seeded_head(problem: Problem, lesson: Lesson, settings: FitSettings, seed: int) -> Iterator[nn.Module]:
+    """A new head, all of whose draws follow from `seed`."""
+    device = problem.device
+    shapes = {modality: tuple(scaler.mean.shape) for modality, scaler in lesson.scalers.items()}
+    with contextlib.ExitStack() as borrowed:
+        borrowed.enter_context(_TORCHS_GENERATOR)
+        borrowed.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
+        torch.manual_seed(seed)
+        head = head_class(settings.head)(shapes, len(lesson.known), settings).to(device)
+        if can_train_together(problem, settings):
+            generator = torch.Generator().set_state(torch.get_rng_state())
+            for module in head.modules():
+                if isinstance(module, Drawing):
+                    module.generator = generator
+            borrowed.close()
+        yield head
+
+
 def train(
     problem: Problem, lesson: Lesson, settings: FitSettings, seed: int, *, dev: Places | None, keep_best: bool
 ) -> Trained:
     """Given `dev`, it scores each epoch there, keeps the best if asked to, and calibrates."""
-    device, dialogues = problem.device, problem.dialogues(lesson, settings)
-    shapes = {modality: tuple(scaler.mean.shape) for modality, scaler in lesson.scalers.items()}
+    dialogues = lesson.dialogues
 
     def outputs(turns: Places) -> torch.Tensor:
         """A class that the lesson does not have gets the number after its last."""
         labels, known = problem.labels[turns], lesson.known
         return torch.from_numpy(np.where(np.isin(labels, known), np.searchsorted(known, labels), len(known)))
 
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.manual_seed(seed)
-        head = head_class(settings.head)(shapes, len(lesson.known), settings).to(device)
+    with _seeded_head(problem, lesson, settings, seed) as head:
         trained = Trained(head, lesson.scalers, [problem.classes[label] for label in lesson.known])
         best, best_state = (-1.0, 0.0), None
         for classification, feature in _epochs(trained, dialogues, lesson.turns, outputs(lesson.turns), settings, seed):
@@ -154,18 +197,17 @@ def _epochs(
     passages, shuffler = dialogues.passages(turns), np.random.default_rng(seed)
     batch_size, epochs = _schedule(passages, turns, settings)
     trained.batch_size = batch_size
-    optimiser = torch.optim.AdamW(head.parameters(), weight_decay=settings.weight_decay, fused=True)
+    optimiser = Optimiser(head, settings.weight_decay)
     for epoch in range(epochs):
         head.train()
         groups = grouped([passages[place] for place in shuffler.permutation(len(passages))], batch_size)
         sums = torch.zeros(2, device=device)
         for step, group in enumerate(groups):
-            optimiser.param_groups[0]["lr"] = learning_rate((epoch + (step + 0.5) / len(groups)) / epochs, settings)
+            give_way()
             batch = dialogues.batch(group)
             loss = losses(run_head(head, batch, len(trained.classes)), batch, targets[batch.turns].to(device), settings)
-            optimiser.zero_grad()
             loss.total.backward()
-            optimiser.step()
+            optimiser.step(learning_rate((epoch + (step + 0.5) / len(groups)) / epochs, settings))
             sums += torch.stack(loss[1:]).detach()
         if not sums.isfinite().all():
             raise DivergedError(f"Training diverged in epoch {epoch + 1}. Lower learning_rate.")

@@ -1,7 +1,8 @@
 """`fpkd sweep`: search the settings with Optuna, on dev alone."""
 
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from fpkd.cache.folder import DEFAULT_CACHE
 from fpkd.cache.index import plain_name
 from fpkd.errors import FpkdError
 from fpkd.heads.models import WITH_STUDENTS
-from fpkd.heads.problem import Problem, open_problem
+from fpkd.heads.problem import Lesson, Problem, open_problem
 from fpkd.heads.runs import RUNS
 from fpkd.heads.settings import FitSettings, gather_settings, write_settings
 from fpkd.heads.training import DivergedError
@@ -75,6 +76,10 @@ def sweep(
     if len(problem.division.folds) > 1:
         reporter.notice("One fold's dev turns are another's test turns, so later fold scores are development figures.")
 
+    @functools.lru_cache(1 if len(problem.division.folds) == 1 else 0)  # two would hold the features twice
+    def lesson(fold: int) -> Lesson:
+        return problem.lesson(problem.division.folds[fold].train, settings)
+
     name = _study_name(problem, settings)
     folder = Path(out).expanduser() if out else RUNS / plain_name(f"{problem.index.dataset}-sweep-{name[:8]}")
     with _study(folder, name) as study:
@@ -86,7 +91,7 @@ def sweep(
             for number in range(resumed, trials):
                 study.sampler = optuna.samplers.TPESampler(seed=number)  # so that a resumed sweep goes the same way
                 trial = study.ask(space)
-                study.tell(trial, _dev_score(problem, settings.model_copy(update=trial.params)))
+                study.tell(trial, _dev_score(problem, lesson, settings.model_copy(update=trial.params)))
                 bar.update()
         found = [SweepTrial(number, t.value or 0, t.params) for number, t in enumerate(_done(study), 1)]
 
@@ -140,11 +145,11 @@ def _done(study: optuna.Study) -> list[FrozenTrial]:
     return study.get_trials(states=[TrialState.COMPLETE])
 
 
-def _dev_score(problem: Problem, settings: FitSettings) -> float:
+def _dev_score(problem: Problem, lesson: Callable[[int], Lesson], settings: FitSettings) -> float:
     try:
         by_fold = [
-            [trial.dev for trial in trials(problem, problem.lesson(fold.train), fold.dev, settings)]
-            for fold in problem.division.folds
+            [trial.dev for trial in trials(problem, lesson(number), fold.dev, settings).values()]
+            for number, fold in enumerate(problem.division.folds)
         ]
     except DivergedError:
         return 0.0

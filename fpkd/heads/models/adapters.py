@@ -52,4 +52,4 @@ class Adapter(nn.Module):
         if self.fpa:
             shares, weights = self.fpa(values, mask)
             values = shares * shares.shape[1]  # under even attention, each region's mean over the frames
-        return nn.functional.gelu(self.layer(values.flatten(1))), weights
+        return nn.functional.gelu(self.layer(values.flatten(1).float())), weights

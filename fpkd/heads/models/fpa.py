@@ -25,7 +25,12 @@ class FacialPerceptionAttention(nn.Module):
         Returns each region's share of the weighted sum, `[turns, regions, width]`, and the weights
         `[turns, frames, regions]`. A turn's weights add up to 1, or are all 0 if it has no face.
         """
-        scores = self.gain * (tokens * self.query).sum(-1) + self.bias
+        turns, frames, regions, width = tokens.shape
+        # Laid out by region, both sums are matrix products, and neither needs a second array as large as the tokens.
+        tokens = self.query.new_empty(regions, turns, frames, width).copy_(tokens.permute(2, 0, 1, 3))
+        products = self.query[:, None] @ tokens.flatten(1, 2).mT
+        scores = self.gain * products.view(regions, turns, frames).permute(1, 2, 0) + self.bias
         scores = scores.masked_fill(~mask[..., None], torch.finfo(scores.dtype).min)
-        weights = scores.flatten(1).softmax(1).view_as(scores) * mask[..., None]
-        return (weights[..., None] * tokens).sum(1), weights
+        weights = scores.flatten(1).softmax(1).view(scores.shape) * mask[..., None]
+        shares = weights.permute(2, 0, 1).contiguous()[:, :, None] @ tokens
+        return shares[:, :, 0].transpose(0, 1), weights

@@ -1,6 +1,7 @@
 """FP-KDNet's two heads: adapters, fusion and the classifier (eq. 15 and 16), put together."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import torch
 from torch import nn
@@ -8,7 +9,7 @@ from torch import nn
 from fpkd.cache.turn import MODALITIES, Modality
 from fpkd.heads.batches import Batch
 from fpkd.heads.models.adapters import Adapter, Readout
-from fpkd.heads.models.dropout import Dropout
+from fpkd.heads.models.dropout import Drawing, Dropout
 from fpkd.heads.models.fusion import DialogueAttention, ModalityAttention, TurnBias, visibility
 from fpkd.heads.models.interface import Output, Shapes, StudentOutput
 from fpkd.heads.settings import FitSettings
@@ -16,8 +17,15 @@ from fpkd.heads.settings import FitSettings
 STUDENTS: tuple[Modality, ...] = ("audio", "video")
 
 
-class FpkdNet(nn.Module):
+class Adapted(NamedTuple):
+    vectors: dict[Modality, torch.Tensor]
+    face_weights: torch.Tensor | None
+
+
+class FpkdNet(Drawing):
     """What both heads have: an adapter and a classifier for each student, and a placeholder for each modality."""
+
+    FUSES_FEATURES = True  # if not, only the loss reads the students' features, and prediction leaves them out
 
     def __init__(
         self, shapes: Shapes, adapted: tuple[Modality, ...], width: int, classes: int, settings: FitSettings
@@ -36,15 +44,23 @@ class FpkdNet(nn.Module):
         self.classifier = nn.Linear(settings.width + len(MODALITIES) * width, classes)
 
     def forward(self, batch: Batch) -> Output:
-        vectors, students, face_weights = {}, {}, None
-        for modality in MODALITIES:
-            if modality in self.adapters:
-                vector, weights = self.adapters[modality](batch.values[modality], batch.masks[modality])
-                vectors[modality] = vector = self.dropout(vector)
-                face_weights = face_weights if weights is None else weights
-                if modality in STUDENTS:
-                    feature = self.to_teacher[modality](vector) if modality in self.to_teacher else None
-                    students[modality] = StudentOutput(self.student_classifiers[modality](vector), feature)
+        return self.classify(batch, self.adapt(batch))
+
+    def adapt(self, batch: Batch) -> Adapted:
+        """The step that reads the features, and most of the work."""
+        vectors, face_weights = {}, None
+        for modality in (modality for modality in MODALITIES if modality in self.adapters):
+            vector, weights = self.adapters[modality](batch.halves[modality], batch.masks[modality])
+            vectors[modality] = self.dropout(vector)
+            face_weights = face_weights if weights is None else weights
+        return Adapted(vectors, face_weights)
+
+    def classify(self, batch: Batch, adapted: Adapted) -> Output:
+        (vectors, face_weights), students = adapted, {}
+        for modality in filter(vectors.__contains__, STUDENTS):
+            is_read = modality in self.to_teacher and (self.FUSES_FEATURES or torch.is_grad_enabled())
+            feature = self.to_teacher[modality](vectors[modality]) if is_read else None
+            students[modality] = StudentOutput(self.student_classifiers[modality](vectors[modality]), feature)
         fusion, text, audio, face = self.fuse(batch, vectors, students)
         return Output(self.classifier(torch.cat([fusion, text, audio, face], dim=1)), students, face_weights)
 
@@ -74,8 +90,8 @@ class PaperHead(FpkdNet):
         self, batch: Batch, vectors: dict[Modality, torch.Tensor], students: dict[Modality, StudentOutput]
     ) -> tuple[torch.Tensor, ...]:
         vectors = vectors | {m: student.feature for m, student in students.items() if student.feature is not None}
-        if "text" in batch.values:
-            vectors["text"] = self.dropout(batch.values["text"])
+        if "text" in batch.halves:
+            vectors["text"] = self.dropout(batch.halves["text"].float())
         text, audio, face = self.filled(vectors, _present(batch).float())
         return self.attention(text, torch.cat([face, audio], dim=1), visibility(batch)), text, audio, face
 
@@ -83,6 +99,7 @@ class PaperHead(FpkdNet):
 class FpkdHead(FpkdNet):
     """Adds an adapter for text, attention over a turn's own modalities, turn order, modality dropout and trust."""
 
+    FUSES_FEATURES = False
     trust: torch.Tensor  # by modality: 1 in training, and lowered afterwards where dev shows that to be better
 
     def __init__(self, shapes: Shapes, classes: int, settings: FitSettings) -> None:
@@ -94,12 +111,12 @@ class FpkdHead(FpkdNet):
         self.bias = TurnBias(heads)
         self.attention = DialogueAttention(width, 2 * width, width, heads)
 
-    def forward(self, batch: Batch) -> Output:
+    def classify(self, batch: Batch, adapted: Adapted) -> Output:
         """Where every other modality has lost trust, a student's own classifier joins in: it never leaned on them."""
-        output = super().forward(batch)
+        output = super().classify(batch, adapted)
         logits, trust = output.logits, dict(zip(MODALITIES, self.trust, strict=True))
         for modality, student in output.students.items():
-            if not self.training and (others := [trust[other] for other in batch.values if other != modality]):
+            if not self.training and (others := [trust[other] for other in batch.masks if other != modality]):
                 weight = trust[modality] * (1 - torch.stack(others).max()) * batch.present(modality)
                 logits = logits + weight[:, None] * student.logits
         return output._replace(logits=logits)
@@ -109,7 +126,8 @@ class FpkdHead(FpkdNet):
     ) -> tuple[torch.Tensor, ...]:
         present = _present(batch)
         if self.training:
-            kept = present & (torch.rand(present.shape, device=present.device) >= self.modality_dropout)
+            draws = torch.rand(present.shape, generator=self.generator, device=present.device)
+            kept = present & (draws >= self.modality_dropout)
             present = torch.where(kept.any(1, keepdim=True), kept, present)
         shares = present * self.trust
         shares = shares / shares.amax(1, keepdim=True).clamp_min(1e-9)  # a turn's only modality always counts in full
@@ -123,4 +141,4 @@ class FpkdHead(FpkdNet):
 def _present(batch: Batch) -> torch.Tensor:
     """`[turns, modalities]`"""
     nowhere = torch.zeros_like(batch.is_target)
-    return torch.stack([batch.present(m) if m in batch.values else nowhere for m in MODALITIES], dim=1)
+    return torch.stack([batch.present(m) if m in batch.masks else nowhere for m in MODALITIES], dim=1)

@@ -15,7 +15,7 @@ Shapes = Mapping[Modality, tuple[int, ...]]  # of one turn's standardised featur
 
 class StudentOutput(NamedTuple):
     logits: torch.Tensor
-    feature: torch.Tensor | None  # as wide as the teacher's; None in a run without text
+    feature: torch.Tensor | None  # as wide as the teacher's; None in a run without text, or where nothing reads it
 
 
 class Output(NamedTuple):
