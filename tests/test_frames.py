@@ -1,3 +1,4 @@
+import re
 from fractions import Fraction
 
 import av
@@ -9,6 +10,8 @@ from support.media import hum, number_of, numbered, write_media
 
 from fpkd.cache.features import Cause
 from fpkd.cache.turn import Clip
+from fpkd.pipeline.faces.strip import face_strip
+from fpkd.pipeline.media import frames
 from fpkd.pipeline.media.frames import choose_frames, read_frames
 
 FRAMES = [numbered(number) for number in range(200)]
@@ -23,7 +26,14 @@ VIDEOS = {
     "h264.avi": {"options": {"g": "30", "bf": "3"}},
     "plain.avi": {"codec": "mpeg4", "options": {"g": "25"}},
     "b-frames.avi": {"codec": "mpeg4", "options": {"g": "25", "bf": "2"}},
+    "open-gop.avi": {"options": OPEN_GOP},
+    "mpeg2.avi": {"codec": "mpeg2video", "options": {"g": "12", "bf": "2"}},
     "vp8.webm": {"codec": "libvpx"},
+    "ten-bit.mov": {"pixels": "yuv420p10le"},
+    "late-start.mp4": {"ticks": range(250, 450)},
+    "late-start.flv": {"ticks": range(250, 450)},
+    "sound-first.mp4": {"channels": hum(8)[None], "sound_first": True},
+    "data-first.ts": {"data_first": True},
 }
 
 
@@ -50,6 +60,102 @@ def test_the_right_frames_are_chosen_with_the_pixels_of_a_full_decode(tmp_path, 
         for pictures in (together, *read(path, span)):
             assert [number_of(picture) for picture in pictures] == expected
             np.testing.assert_array_equal(pictures, [full[number] for number in expected])
+
+
+def pack_b_frames(source, path):
+    """As DivX does: a B-frame shares the packet of the frame after it, and a frame that is not coded fills the gap."""
+    with av.open(str(source)) as plain, av.open(str(path), "w") as packed:
+        stream = packed.add_stream_from_template(plain.streams.video[0])
+        groups = []
+        for packet in filter(lambda packet: packet.size, plain.demux()):
+            data = re.sub(rb"Lavc[\d.]+", b"DivX503b1393p", bytes(packet))
+            if data.startswith(b"\0\0\1\xb6") and data[4] >> 6 == 2:
+                groups[-1][1].append(data)
+            else:
+                groups.append((packet.is_keyframe, [data]))
+        number = 0
+        for is_key, (first, *rest) in groups:
+            for place, data in enumerate([first + rest[0], *rest[1:], b"\0\0\1\xb6\x50\x9f"] if rest else [first]):
+                packet = av.Packet(data)
+                packet.stream, packet.is_keyframe, packet.time_base = stream, is_key and not place, Fraction(1, 25)
+                packet.pts = packet.dts = number
+                packed.mux(packet)
+                number += 1
+    return path
+
+
+@pytest.fixture(scope="module", params=["h264.avi", "open-gop.avi", "b-frames.avi", "packed"])
+def avi(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("avi")
+    path = write_media(folder / "a.avi", FRAMES, **VIDEOS.get(request.param, VIDEOS["b-frames.avi"]))
+    if request.param == "packed":
+        path = pack_b_frames(path, folder / "packed.avi")
+    with av.open(str(path)) as container:
+        return path, [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+
+
+@given(st.lists(st.integers(0, 199), min_size=1, max_size=4))
+def test_skipping_in_an_avi_gives_the_frames_of_a_full_decode(avi, numbers):
+    path, full = avi
+    for number, (picture,) in zip(
+        numbers, read(path, *((n / 25, (n + 1) / 25) for n in numbers), count=1), strict=True
+    ):
+        assert number_of(picture) == number
+        np.testing.assert_array_equal(picture, full[number])
+
+
+def test_an_avi_is_decoded_only_near_the_wanted_frames(avi, monkeypatch):
+    decode, packets = frames._decoded, []
+    monkeypatch.setattr(frames, "_decoded", lambda stream, packet: packets.append(packet) or decode(stream, packet))
+    assert number_of(read(avi[0], (7, 7.04), count=1)[0][0]) == 175
+    assert len(packets) < 50
+
+
+def test_a_file_too_large_to_keep_gives_the_same_frames(tmp_path, monkeypatch):
+    path = write_media(tmp_path / "a.mp4", FRAMES, **VIDEOS["sound-first.mp4"])
+    kept = read(path, (), (2, 3))
+    monkeypatch.setattr(frames, "MAX_KEPT_BYTES", 0)
+    np.testing.assert_array_equal(read(path, (), (2, 3)), kept)
+
+
+def test_4k_is_scaled_down(tmp_path):
+    large = FRAMES[77].repeat(23, 0).repeat(30, 1)[:2160]
+    ((picture,),) = read(write_media(tmp_path / "a.mp4", [large], options={"preset": "ultrafast"}), count=1)
+    assert picture.shape == (1080, 1920, 3)
+    assert number_of(picture[::11, ::15]) == 77
+
+
+def test_cover_art_is_not_a_video(tmp_path):
+    art = write_media(tmp_path / "art.jpg", FRAMES[:1], codec="mjpeg", pixels="yuvj420p").read_bytes()
+    song = write_media(tmp_path / "a.mp3", (), hum()[None], sound_codec="libmp3lame", muxer={"id3v2_version": "0"})
+    content = b"\0image/jpeg\0\3\0" + art
+    tag = b"APIC" + len(content).to_bytes(4) + b"\0\0" + content
+    song.write_bytes(b"ID3\3\0\0" + bytes(len(tag) >> bits & 127 for bits in (21, 14, 7, 0)) + tag + song.read_bytes())
+    with av.open(str(song)) as container:
+        assert len(container.streams.video) == 1
+    assert read(song)[0].cause == Cause.NO_STREAM
+
+
+def test_a_region_is_cut_from_the_upright_picture(tmp_path):
+    path = write_media(tmp_path / "a.mov", [np.ascontiguousarray(np.rot90(FRAMES[77]))], rotation=-90)
+    (whole,), (part,) = read(path, (), (0, None, (0.5, 0, 1, 0.25)), count=1)
+    np.testing.assert_array_equal(part, whole[:24, 64:])
+
+
+@pytest.mark.parametrize("region", [(0.5, 0.5, 0.5, 0.5), (1, 1, 1, 1), (0, 0, 1, 0.001), (0.999, 0, 1, 1)])
+def test_a_tiny_region_has_no_face(tmp_path, region):
+    (pictures,) = read(write_media(tmp_path / "a.mp4", FRAMES[:4]), (0, None, region))
+    assert face_strip(pictures).cause == Cause.NO_FACE
+
+
+@given(st.lists(st.integers(1, 9), min_size=2, max_size=30), st.sampled_from(["mkv", "mp4", "flv"]), st.data())
+def test_the_decoded_frame_is_the_one_on_screen(tmp_path_factory, gaps, ending, data):
+    ticks = np.cumsum(gaps).tolist()
+    path = tmp_path_factory.getbasetemp() / f"uneven.{ending}"
+    write_media(path, FRAMES[: len(ticks)], ticks=ticks, options={"g": "8", "preset": "veryfast"})
+    moment = data.draw(st.integers(ticks[0], ticks[-1] - 1))
+    ((picture,),) = read(path, ((moment - ticks[0]) / 25, (moment - ticks[0] + 1) / 25), count=1)
+    assert number_of(picture) == sum(tick <= moment for tick in ticks) - 1
 
 
 def test_a_variable_frame_rate_goes_by_time(tmp_path):

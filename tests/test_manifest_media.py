@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
-from support.media import hum
+from support.media import hum, write_media
 
 from fpkd import FpkdError
 from fpkd.cache.memo import FileMemo
 from fpkd.cache.turn import Clip, Turn
 from fpkd.pipeline.corpora import read_corpus
 from fpkd.pipeline.corpora.manifest import read_manifest, turns_of_rows
+from fpkd.pipeline.media.container import duration
 
 
 def read(*lines, **options):
@@ -104,6 +105,15 @@ def test_times_and_channels_are_checked_against_the_file(tmp_path):
         f"line 4: there is no channel 2 in {tmp_path}/a.wav, which has 1",
     ]:
         assert problem in str(raised.value)
+
+
+def test_a_length_that_is_only_estimated_refuses_no_turn():
+    """An AAC file has no index, so one that starts loud and goes on quietly seems far shorter than it is."""
+    sound = np.concatenate([np.random.default_rng(0).uniform(-0.5, 0.5, 8 * 16000), np.zeros(52 * 16000)])
+    assert duration(str(write_media(Path("a.aac"), (), sound[None]))) < 30
+    assert read("audio,start,end", "a.aac,55,60").turns[0].audio.end == 60
+    with pytest.raises(FpkdError, match=r"starts at 65 s, past the end of .*a.aac \(60\."):
+        read("audio,start,end", "a.aac,65,70")
 
 
 def test_a_files_length_is_remembered_until_it_changes(tmp_path):

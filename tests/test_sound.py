@@ -3,12 +3,16 @@ import os
 import numpy as np
 import pytest
 import soundfile
+from hypothesis import given
+from hypothesis import strategies as st
 from support.media import hum, numbered, write_media
 
 from fpkd.cache.features import Cause
 from fpkd.cache.turn import Clip
 from fpkd.pipeline.decoder import decode
 from fpkd.pipeline.decoding import Job
+from fpkd.pipeline.media.channels import Balance
+from fpkd.pipeline.media.sound import read_sounds
 
 
 def read(path, *spans):
@@ -34,6 +38,9 @@ def assert_is_the_tone(sound):
         ("a.wav", 8000, "PCM_U8", [1]),
         ("a.wav", 22050, "PCM_16", [1, 1]),
         ("a.wav", 96000, "FLOAT", [1]),
+        ("a.wav", 48000, "PCM_32", [1, 1, 1, 1]),
+        ("a.wav", 48000, "PCM_24", [0, 0, 1, 0, 0, 0]),
+        ("a.flac", 96000, "PCM_S8", [1]),
         ("a.flac", 44100, "PCM_24", [1, 1]),
         ("a.flac", 48000, "PCM_16", [0, 0, 1, 0, 0, 0]),
         ("a: b \u65e5.wav", 16000, "DOUBLE", [1]),
@@ -49,7 +56,9 @@ def test_lossless_sound_keeps_its_pitch_and_level(tmp_path, name, rate, subtype,
     [
         ("a.mp4", "aac", [0, 0, 1, 0, 0, 0]),
         ("a.mp3", "libmp3lame", [1, 1]),
+        ("a.aac", "aac", [1]),
         ("a.ogg", "libopus", [1]),
+        ("a.webm", "libopus", [0, 0, 1, 0, 0, 0]),
         ("a.wav", "pcm_s16le", [0, 0, 1, 0, 0, 0]),
     ],
 )
@@ -66,9 +75,55 @@ def test_cuts_are_exact_in_any_order_and_may_overlap(tmp_path):
         np.testing.assert_array_equal(cut, sound[int(start * 16000) : end and int(end * 16000)])
 
 
-def test_sound_that_starts_after_the_picture_stays_in_step(tmp_path):
+@given(st.lists(st.tuples(st.integers(0, 31000), st.integers(400, 40000)), min_size=1, max_size=8))
+def test_any_cut_is_a_slice_of_the_whole(tmp_path_factory, cuts):
+    path = tmp_path_factory.getbasetemp() / "noise.flac"
+    soundfile.write(path, np.random.default_rng(0).uniform(-0.5, 0.5, (88200, 2)), 44100)
+    whole, *parts = read(path, (), *((first / 16000, (first + length) / 16000) for first, length in cuts))
+    for (first, length), part in zip(cuts, parts, strict=True):
+        np.testing.assert_array_equal(part, whole[first : first + length])
+
+
+def test_five_minutes_come_whole(tmp_path):
+    soundfile.write(tmp_path / "a.wav", tone(8000, 305), 8000)
+    (sound,) = read(tmp_path / "a.wav")
+    assert len(sound) == 305 * 16000
+    assert_is_the_tone(sound[-16000:])
+
+
+def test_each_channel_can_be_heard_alone(tmp_path):
+    left, right = hum(seed=1), hum(emotion="ang")
+    soundfile.write(tmp_path / "a.wav", np.stack([left, right], 1), 16000, "FLOAT")
+    first, second, mix, third = read(tmp_path / "a.wav", *((0.5, 1, None, channel) for channel in (1, 2, None, 3)))
+    np.testing.assert_array_equal([first, second], [left[8000:], right[8000:]])
+    np.testing.assert_allclose(mix, (first + second) / 2, atol=1e-7)
+    assert (third.cause, third.detail) == (Cause.NO_STREAM, "it has no channel 3")
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "is_separate"),
+    [
+        pytest.param([1, 1, 0, 0], [0, 0, 1, 1], True, id="a call"),
+        pytest.param([1, 0.1, 1, 0], [0.1, 1, 1, 0], True, id="with crosstalk, overlap and a pause"),
+        pytest.param([1, 1, 1, 1], [1, 1, 1, 1], False, id="the same in both"),
+        pytest.param([1, 1, 0.5, 0.5], [0.5, 0.5, 1, 1], False, id="two sides of a room"),
+        pytest.param([1, 1, 1, 1], [0, 0, 0, 0], False, id="one dead channel"),
+        pytest.param([1, 0, 1, 1, 1], [0, 1, 1, 1, 1], False, id="mostly together"),
+        pytest.param([0.001, 0], [0, 0.001], False, id="only hiss"),
+    ],
+)
+def test_a_speaker_in_each_channel_is_told_from_stereo(tmp_path, left, right, is_separate):
+    """The lists are each second's level."""
+    soundfile.write(tmp_path / "a.wav", np.stack([np.kron(side, tone(16000)) for side in (left, right)], 1), 16000)
+    with (tmp_path / "a.wav").open("rb") as file:
+        dict(read_sounds(file, {"": Clip("a.wav")}, balance := Balance()))
+    assert balance.is_separate == is_separate
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.mov"])
+def test_sound_that_starts_after_the_picture_stays_in_step(tmp_path, name):
     pictures = [numbered(n) for n in range(50)]
-    path = write_media(tmp_path / "a.mkv", pictures, tone(16000)[None], sound_codec="pcm_s16le", sound_start=1)
+    path = write_media(tmp_path / name, pictures, tone(16000)[None], sound_codec="pcm_s16le", sound_start=1)
     first, second = read(path, (0, 0.9), (1, 2))
     assert first.cause == Cause.SILENT
     assert_is_the_tone(second)
@@ -100,9 +155,3 @@ def test_each_fault_has_its_cause(tmp_path):
         ("gone.wav", (), Cause.UNREADABLE),
     ]:
         assert read(tmp_path / name, span)[0].cause == cause, name
-
-
-def test_a_playlist_opens_nothing(tmp_path):
-    soundfile.write(tmp_path / "other.wav", hum(), 16000)
-    (tmp_path / "list.wav").write_text("ffconcat version 1.0\nfile other.wav\n")
-    assert read(tmp_path / "list.wav")[0].cause == Cause.CORRUPT

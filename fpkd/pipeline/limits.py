@@ -1,6 +1,7 @@
 """The most that fpkd takes in. Each is far above what corpora hold, and keeps a mistake from using up a machine."""
 
 from fpkd.cache.features import Absent, Cause
+from fpkd.errors import FpkdError
 
 MAX_TEXT_FILE_BYTES = 256 * 10**6
 MAX_TABLE_LINES = 2_000_000  # Excel may save all of a sheet's 1,048,576 rows, though they are empty
@@ -11,6 +12,10 @@ MAX_TURN_SECONDS = 30 * 60  # MELD's longest clip has 305
 MAX_FRAME_PIXELS = 8192 * 4608  # 8K video has 7680 x 4320
 SAMPLE_RATES = range(1_000, 768_001)  # Hz
 MAX_GAP_SECONDS = 12 * 3600  # of silence in all, where a sound track's time stamps jump
+
+
+class TooMuchSilenceError(FpkdError):
+    """A sound track's gaps add up to more than MAX_GAP_SECONDS."""
 
 
 def too_long(seconds: float) -> Absent | None:

@@ -38,18 +38,27 @@ def number_of(picture):
 def write_media(path, pictures=(), channels=None, *, codec="libx264", options=None, ticks=None, rate=25, **extra):
     """`channels` is [channels, samples]. `ticks` are the pictures' time stamps, in frames at `rate`."""
     path.parent.mkdir(parents=True, exist_ok=True)
+    sample_rate = extra.get("sample_rate", 16000)
+    layout = None if channels is None else {1: "mono", 2: "stereo", 6: "5.1"}[len(channels)]
+
+    def add_sound(container):
+        return container.add_stream(extra.get("sound_codec", "aac"), sample_rate, layout=layout)
+
     with av.open(str(path), "w", options=extra.get("muxer")) as container:
+        if extra.get("data_first"):
+            container.add_data_stream("bin_data")
+        if channels is not None and extra.get("sound_first"):
+            audio = add_sound(container)
         if len(pictures):
             height, width = pictures[0].shape[:2]
             video = container.add_stream(codec, rate, options or {}, width=width, height=height)
+            video.pix_fmt = extra.get("pixels", "yuv420p")
             if "aspect" in extra:
                 video.codec_context.sample_aspect_ratio = extra["aspect"]
             if "rotation" in extra:
                 video.set_display_rotation(extra["rotation"])
-        if channels is not None:
-            sample_rate = extra.get("sample_rate", 16000)
-            layout = {1: "mono", 2: "stereo", 6: "5.1"}[len(channels)]
-            audio = container.add_stream(extra.get("sound_codec", "aac"), sample_rate, layout=layout)
+        if channels is not None and not extra.get("sound_first"):
+            audio = add_sound(container)
         if extra.get("timecode"):
             container.metadata["timecode"] = "00:00:00:00"  # gives an MP4 a data stream
         for tick, picture in zip(ticks or range(len(pictures)), pictures, strict=True):

@@ -1,9 +1,11 @@
 """What must hold between a manifest's rows, and between them and their files. Turns are keyed by their lines."""
 
 import functools
+import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from fpkd.cache.memo import FileMemo
 from fpkd.cache.turn import Clip, Turn
@@ -55,17 +57,18 @@ def check_files(turns: Mapping[int, Turn], memo: FileMemo | None, problems: Prob
     """Times and channels against the files' headers. A file that is missing or unreadable is masked later."""
 
     @functools.cache
-    def extent(path: str) -> Sequence[float | None]:
+    def known(path: str, fact: str) -> Any:
         if not os.path.isfile(path) or not os.access(path, os.R_OK):
-            return None, None
-        return memo.recall(path, "extent", _extent) if memo else _extent(path)
+            return None
+        return memo.recall(path, fact, lambda _: _find(path, fact)) if memo else _find(path, fact)
 
     for line, turn in turns.items():
         for clip in {clip.path: clip for clip in (turn.video, turn.audio) if clip}.values():
             if not (clip.start or clip.end or clip.channel):
                 continue
-            seconds, channels = extent(clip.path)
-            if seconds and max(clip.start, (clip.end or 0) - END_SLACK_SECONDS) > seconds:
+            seconds, channels = known(clip.path, "extent") or (None, None)
+            needed = max(clip.start, (clip.end or 0) - END_SLACK_SECONDS)
+            if seconds and needed > seconds and needed > (seconds := known(clip.path, "length") or math.inf):
                 edge, time = ("starts", clip.start) if clip.start > seconds else ("ends", clip.end)
                 kind = "this turn {} at {:g} s, past the end of {} ({:.2f} s); times are in seconds from its beginning"
                 problems.add(line, kind, edge, time, Path(clip.path), seconds)
@@ -75,10 +78,10 @@ def check_files(turns: Mapping[int, Turn], memo: FileMemo | None, problems: Prob
                 )
 
 
-def _extent(path: str) -> Sequence[float | None]:
-    from fpkd.pipeline.media.container import extent  # an unchanged rerun never imports PyAV
+def _find(path: str, fact: str) -> object:
+    from fpkd.pipeline.media.container import extent, sure_duration  # an unchanged rerun never imports PyAV
 
-    return extent(path)
+    return extent(path) if fact == "extent" else sure_duration(path)
 
 
 def check_splits(turns: Mapping[int, Turn], problems: Problems) -> None:

@@ -9,6 +9,7 @@ from fpkd.pipeline.corpora.tables import Problems, Row, parse_seconds
 from fpkd.pipeline.limits import too_long
 
 URL = re.compile(r"[A-Za-z][\w+.:-]+://")
+GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 CHANNEL_NAMES = {"left": 1, "l": 1, "right": 2, "r": 2}
 CHANNEL_NUMBER = re.compile(r"(\d{1,3})(?:[.,]0+)?")
 HALVES: dict[str, Region] = {
@@ -22,13 +23,26 @@ OR_RENAME = "rename the column if it means something else"
 
 def clips_of(row: Row, base: str, line: int, problems: Problems) -> tuple[Clip | None, Clip | None]:
     """The row's sound and its picture."""
-    start, end = _span(row, line, problems)
+    span = _span(row, line, problems)
+    start, end = span or (0.0, None)
     video = _path(row.get("video", ""), base, line, problems)
     audio = _path(row.get("audio", ""), base, line, problems) or video
-    return (
+    clips = (
         Clip(audio, start, end, channel=_channel(row.get("channel", ""), line, problems)) if audio else None,
         Clip(video, start, end, _region(row.get("region", ""), line, problems)) if video else None,
     )
+    return clips if span else (None, None)  # so that a faulty time is not also reported as out of order
+
+
+def check_decimal_marks(rows: list[tuple[int, Row]], problems: Problems) -> None:
+    """`1,200` is 1.2 seconds, but among times such as `83.5` it may as well be 1200."""
+    times = [(line, row[column]) for line, row in rows for column in ("start", "end") if column in row]
+    marks = {mark for mark in ".," for _, cell in times if mark in cell and ":" not in cell}
+    if len(marks) == 2:
+        decimal = {mark for mark in marks for _, cell in times if mark in cell and not GROUPED.fullmatch(cell)}
+        for line, cell in times:
+            if (grouped := GROUPED.fullmatch(cell)) and grouped[1] not in decimal:
+                problems.add(line, "{!r} may have a thousands separator; write times with one decimal mark alone", cell)
 
 
 def _path(cell: str, base: str, line: int, problems: Problems) -> str | None:
@@ -44,11 +58,13 @@ def _path(cell: str, base: str, line: int, problems: Problems) -> str | None:
     return next(filter(os.path.exists, spellings), path) if path.startswith(base) else path
 
 
-def _span(row: Row, line: int, problems: Problems) -> tuple[float, float | None]:
+def _span(row: Row, line: int, problems: Problems) -> tuple[float, float | None] | None:
     times = {column: parse_seconds(row[column]) for column in ("start", "end") if row.get(column)}
     for column, seconds in times.items():
         if seconds is None:
             problems.add(line, "the {} {!r} is not a time such as 83.5 or 00:01:23.5", column, row[column])
+    if None in times.values():
+        return None
     start, end = times.get("start") or 0.0, times.get("end")
     if end is not None and end < start:
         problems.add(line, "the end ({}) is before the start ({})", row["end"], row["start"])

@@ -10,7 +10,7 @@ from fpkd.cache.memo import FileMemo, content_hash
 from fpkd.cache.turn import MODALITIES, SPLITS, Region, Split, Turn
 from fpkd.errors import FpkdError
 from fpkd.pipeline.corpora import checks
-from fpkd.pipeline.corpora.clips import clips_of
+from fpkd.pipeline.corpora.clips import check_decimal_marks, clips_of
 from fpkd.pipeline.corpora.corpus import Corpus
 from fpkd.pipeline.corpora.tables import Problems, Row, read_rows, row_of
 from fpkd.pipeline.limits import MAX_TEXT_CHARACTERS
@@ -21,6 +21,9 @@ HEADERS = {name: name for name in (*COLUMNS, "channel", "region")}
 HEADERS |= {"utterance": "text", "emotion": "label", "dialogue_id": "dialogue"}
 SPLIT_NAMES: dict[str, Split] = {split: split for split in SPLITS}
 SPLIT_NAMES |= {"val": "dev", "valid": "dev", "validation": "dev"}
+# How R, pandas, Excel and databases write an empty cell. Words, ids and names stay as typed.
+EMPTY_MARKS = {"na", "n/a", "#n/a", "<na>", "nan", "null"}
+MARKED_COLUMNS = ("dialogue", "audio", "video", "start", "end", "label", "split")
 
 
 def read_manifest(
@@ -59,6 +62,8 @@ def turns_of_rows(rows: Iterable[Mapping[str, object]], base: Path) -> list[Turn
 
 def _turns(rows: list[tuple[int, Row]], base: Path, memo: FileMemo | None, problems: Problems) -> dict[int, Turn]:
     """By line."""
+    for _, row in rows:
+        row.update({column: "" for column in MARKED_COLUMNS if row.get(column, "").lower() in EMPTY_MARKS})
     folder = str(base.resolve())
     dialogues = {row.get("dialogue") for _, row in rows}
     splits = {
@@ -86,6 +91,7 @@ def _turns(rows: list[tuple[int, Row]], base: Path, memo: FileMemo | None, probl
             extra={column: cell for column, cell in row.items() if column not in COLUMNS},
         )
 
+    check_decimal_marks(rows, problems)
     checks.check_ids(turns, problems)
     checks.check_order(turns, problems)
     checks.check_numbering(turns, problems)

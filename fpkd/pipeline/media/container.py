@@ -1,24 +1,49 @@
 """Opening a media file as that one local file and nothing else."""
 
 import os
-from collections.abc import Callable
-from typing import BinaryIO, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO, TypeVar, cast
 
 import av
 from av.container import InputContainer
+from av.stream import Discard
 
 from fpkd.cache.features import Absent, Cause
+from fpkd.pipeline.limits import MAX_FRAME_PIXELS
 
 T = TypeVar("T")
 
 # The others' durations are estimates, from the bit rate or the last time stamp.
 STATE_THEIR_LENGTH = {"aiff", "avi", "flac", "matroska", "mov", "wav"}
+DECODER_OPTIONS = {"max_pixels": str(MAX_FRAME_PIXELS)}
 
 
-def open_container(file: BinaryIO) -> InputContainer:
-    """FFmpeg gets the open file and no protocol, so a name is never taken for a URL and a playlist opens nothing."""
+def open_container(file: BinaryIO, *, pictures: bool = True) -> InputContainer:
+    """FFmpeg gets the open file and no protocol, so a name is never taken for a URL and a playlist opens nothing.
+
+    Opening decodes a frame. Without `pictures` that is left out, where an MP4's index says when it starts.
+    """
     file.seek(0)
-    return av.open(file, "r", container_options={"protocol_whitelist": "none"}, metadata_errors="replace")
+    options = DECODER_OPTIONS | ({} if pictures else {"skip_frame": "all"})
+    container = av.open(
+        file, "r", options=options, container_options={"protocol_whitelist": "none"}, metadata_errors="replace"
+    )
+    if pictures or not container.streams.video or _is_indexed(container):
+        return container
+    container.close()
+    return open_container(file)
+
+
+def _is_indexed(container: InputContainer) -> bool:
+    return container.format.name.startswith("mov") and all(stream.frames for stream in container.streams.video)
+
+
+def packets_of(stream: av.stream.Stream) -> Iterator[Any]:
+    """Steps over the other streams' bytes, where the format allows it."""
+    container = cast(InputContainer, stream.container)
+    for other in container.streams:
+        other.discard = Discard.default if other.index == stream.index else Discard.all
+    return container.demux(stream)
 
 
 def origin(container: InputContainer) -> float:
@@ -32,15 +57,20 @@ def duration(path: str) -> float | None:
 
 
 def extent(path: str) -> tuple[float | None, int | None]:
-    """A file's seconds and its sound's channels, where they are sure. Nothing is decoded."""
-    return _ask(path, lambda container: (stated_seconds(container), _channels(container))) or (None, None)
+    """A file's seconds and its sound's channels, from its header."""
+    return _ask(path, lambda container: (_header_seconds(container), _channels(container))) or (None, None)
+
+
+def sure_duration(path: str) -> float | None:
+    """Goes through the packets where the header only estimates. Nothing is decoded."""
+    return _ask(path, lambda container: stated_seconds(container) or _packet_seconds(container))
 
 
 def _ask(path: str, question: Callable[[InputContainer], T]) -> T | None:
     if not os.path.isfile(path):  # opening a pipe may never end
         return None
     try:
-        with open(path, "rb") as file, open_container(file) as container:
+        with open(path, "rb") as file, open_container(file, pictures=False) as container:
             return question(container)
     except (av.FFmpegError, OSError):
         return None
@@ -54,8 +84,19 @@ def stated_seconds(container: InputContainer) -> float | None:
     return _header_seconds(container) if container.format.name.partition(",")[0] in STATE_THEIR_LENGTH else None
 
 
+def _packet_seconds(container: InputContainer) -> float:
+    """The last time stamp, or a stream's packets end to end, as the stamps of joined files start again."""
+    zero, last, sums = origin(container), 0.0, [0.0] * len(container.streams)
+    for packet in container.demux():
+        if packet.pts is not None and packet.stream_index < len(sums):
+            tick, length = float(packet.time_base or 0), packet.duration or 0
+            last = max(last, (packet.pts + length) * tick - zero)
+            sums[packet.stream_index] += length * tick
+    return max([last, *sums])
+
+
 def _channels(container: InputContainer) -> int | None:
-    return container.streams.audio[0].channels if container.streams.audio else None
+    return next((stream.channels for stream in container.streams.audio[:1] if stream.codec_context), None)
 
 
 def cut_short(stream: av.stream.Stream, length: float) -> Absent | None:

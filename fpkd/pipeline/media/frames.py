@@ -1,7 +1,9 @@
 """Evenly spaced frames of each turn (eq. 6), decoding no more of the video than they need."""
 
+import contextlib
+import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO, NamedTuple
 
 import av
@@ -13,9 +15,15 @@ from numpy.typing import NDArray
 from fpkd.cache.features import Absent, Cause
 from fpkd.cache.turn import Clip, Region
 from fpkd.pipeline.inputs import Picture
-from fpkd.pipeline.media.container import cut_short, open_container, origin, past_the_end
+from fpkd.pipeline.limits import MAX_FRAME_PIXELS, too_long
+from fpkd.pipeline.media.container import DECODER_OPTIONS, cut_short, open_container, origin, packets_of, past_the_end
 
 MAX_PIXELS = 1920  # on the longer side; larger frames are scaled down as they are converted
+MAX_REORDERED = 16  # frames that may be stored after a key frame and shown before it
+MAX_KEPT_BYTES = 8 * 10**6
+
+NO_PICTURE = Absent(Cause.NO_STREAM, "it has no picture")
+UNDECODABLE = Absent(Cause.CORRUPT, "none of its frames can be decoded: they are damaged, or too large")
 
 
 class Timeline(NamedTuple):
@@ -38,52 +46,75 @@ def read_frames(
     file: BinaryIO, clips: Mapping[str, Clip], count: int
 ) -> Iterator[tuple[str, list[Picture | None] | Absent]]:
     """Upright RGB pictures, None where a frame is damaged. Holds only the frames of turns that are under way."""
-    with open_container(file) as container:
+    with contextlib.ExitStack() as opened:
+        container = opened.enter_context(open_container(file))
         stream = _picture_stream(container)
-        timeline = _timeline(container, stream) if stream else None
-        damage = cut_short(stream, timeline.end if timeline else 0) if stream else None
-    if timeline is None:
-        yield from ((key, damage or Absent(Cause.NO_STREAM, "it has no picture")) for key in clips)
-        return
+        if isinstance(stream, Absent):
+            yield from ((key, stream) for key in clips)
+            return
+        # The packets are gone through twice. A short clip's are kept, as opening it again would decode a frame.
+        kept = list(_packets(stream)) if 0 < (container.size or 0) <= MAX_KEPT_BYTES else []
+        timeline = _timeline(container, stream, kept or _packets(stream))
+        damage = cut_short(stream, timeline.end if timeline else 0)
+        if timeline is None:
+            yield from ((key, damage or NO_PICTURE) for key in clips)
+            return
 
-    chosen = {}
-    for key, clip in clips.items():
-        if damage and (clip.end is None or clip.end > timeline.end):
-            yield key, damage
-        elif clip.start and clip.start >= timeline.end:
-            yield key, past_the_end(clip.start, timeline.end)
-        else:
+        chosen = {}
+        for key, clip in clips.items():
             end = timeline.end if clip.end is None else min(clip.end, timeline.end)
-            chosen[key] = choose_frames(timeline.times, clip.start, end, count)
+            if damage and (clip.end is None or clip.end > timeline.end):
+                yield key, damage
+            elif clip.start and clip.start >= timeline.end:
+                yield key, past_the_end(clip.start, timeline.end)
+            elif refusal := too_long(end - clip.start):
+                yield key, refusal
+            else:
+                chosen[key] = choose_frames(timeline.times, clip.start, end, count)
+        if not kept:
+            stream = opened.enter_context(open_container(file)).streams.video[container.streams.video.index(stream)]
+        wanted = {frame for frames in chosen.values() for frame in frames}
+        yield from _strips(_pictures(stream, kept or _packets(stream), timeline, wanted), chosen, clips)
+
+
+def _strips(
+    pictures: Iterator[tuple[int, Picture]], chosen: Mapping[str, list[int]], clips: Mapping[str, Clip]
+) -> Iterator[tuple[str, list[Picture | None] | Absent]]:
     users = Counter(frame for frames in chosen.values() for frame in frames)
-
-    with open_container(file) as container:
-        pictures = _pictures(container, timeline, set(users))
-        held: dict[int, Picture] = {}
-        reached = -1
-        for key, frames in sorted(chosen.items(), key=lambda item: item[1][-1]):
-            while reached < frames[-1] and (decoded := next(pictures, None)):
-                reached, held[reached] = decoded[0], decoded[1]
-            strip = [_cut(held[frame], clips[key].region) if frame in held else None for frame in frames]
-            yield key, strip if held.keys() & frames else Absent(Cause.CORRUPT, "none of its frames can be decoded")
-            users.subtract(frames)
-            held = {frame: picture for frame, picture in held.items() if users[frame]}
+    held: dict[int, Picture] = {}
+    reached = -1
+    for key, frames in sorted(chosen.items(), key=lambda item: item[1][-1]):
+        while reached < frames[-1] and (decoded := next(pictures, None)):
+            reached, held[reached] = decoded[0], decoded[1]
+        strip = [_cut(held[frame], clips[key].region) if frame in held else None for frame in frames]
+        yield key, strip if held.keys() & frames else UNDECODABLE
+        users.subtract(frames)
+        held = {frame: picture for frame, picture in held.items() if users[frame]}
 
 
-def _picture_stream(container: InputContainer) -> av.VideoStream | None:
+def _picture_stream(container: InputContainer) -> av.VideoStream | Absent:
     cover_art = av.stream.Disposition.attached_pic
-    return next((stream for stream in container.streams.video if not stream.disposition & cover_art), None)
+    stream = next((stream for stream in container.streams.video if not stream.disposition & cover_art), None)
+    if stream is None:
+        return NO_PICTURE
+    if not stream.codec_context:
+        return Absent(Cause.CORRUPT, "FFmpeg has no decoder for its picture")
+    if stream.width * stream.height > MAX_FRAME_PIXELS:
+        size = f"{stream.width} x {stream.height}"
+        return Absent(Cause.TOO_LARGE, f"its frames of {size} have more than {MAX_FRAME_PIXELS:,} pixels")
+    return stream
 
 
-def _packets(container: InputContainer, stream: av.VideoStream) -> Iterator[Any]:
-    return (packet for packet in container.demux(stream) if packet.size)
+def _packets(stream: av.VideoStream) -> Iterator[Any]:
+    return (packet for packet in packets_of(stream) if packet.size)
 
 
-def _timeline(container: InputContainer, stream: av.VideoStream) -> Timeline | None:
-    facts = [(p.pts, p.dts, p.duration, p.is_keyframe, p.is_discard) for p in _packets(container, stream)]
-    if not facts:
+def _timeline(container: InputContainer, stream: av.VideoStream, stored: Iterable[Any]) -> Timeline | None:
+    found = ((p.pts, p.dts, p.duration, p.is_keyframe, p.is_discard) for p in stored)
+    facts = np.fromiter(found, np.dtype((float, 5)))  # None becomes NaN
+    if not len(facts):
         return None
-    pts, dts, lengths, is_key, is_hidden = np.array(facts, float).T  # None becomes NaN
+    pts, dts, lengths, is_key, is_hidden = facts.T
     tick = float(stream.time_base or 0)
     period = 1 / float(stream.guessed_rate or 25)
 
@@ -105,26 +136,29 @@ def _timeline(container: InputContainer, stream: av.VideoStream) -> Timeline | N
     return Timeline(stamps[packets], end, packets, np.minimum(restarts, packets), is_exact)
 
 
-def _pictures(container: InputContainer, timeline: Timeline, wanted: set[int]) -> Iterator[tuple[int, Picture]]:
-    stream = _picture_stream(container)
-    assert stream
+def _pictures(
+    stream: av.VideoStream, packets: Iterable[Any], timeline: Timeline, wanted: set[int]
+) -> Iterator[tuple[int, Picture]]:
+    stream.codec_context.options = dict(DECODER_OPTIONS)  # for frames that grow in mid-stream
     stream.codec_context.thread_count = 1  # files are decoded side by side instead
     aspect = float(stream.sample_aspect_ratio or 1)
     reformatter = VideoReformatter()
     if timeline.is_exact:
-        frames = _decode_wanted(container, stream, timeline, wanted)
+        frames = _decode_wanted(stream, packets, timeline, wanted)
+    elif stream.container.format.name == "avi":
+        frames = _decode_in_step(stream, packets, timeline, wanted)
     else:
-        frames = enumerate(frame for packet in container.demux(stream) for frame in _decoded(stream, packet))
+        frames = enumerate(frame for packet in itertools.chain(packets, [None]) for frame in _decoded(stream, packet))
     for number, frame in frames:
         if number in wanted:
             scale = min(1, MAX_PIXELS / max(frame.width * aspect, frame.height))
-            width, height = round(frame.width * aspect * scale), round(frame.height * scale)
-            picture = reformatter.reformat(frame, width, height, "rgb24").to_ndarray()
+            width, height = (max(1, round(side * scale)) for side in (frame.width * aspect, frame.height))
+            picture = reformatter.reformat(frame, width, height, "rgb24", threads=1).to_ndarray()
             yield number, np.rot90(picture.astype(np.uint8, copy=False), round(frame.rotation / 90))
 
 
 def _decode_wanted(
-    container: InputContainer, stream: av.VideoStream, timeline: Timeline, wanted: set[int]
+    stream: av.VideoStream, packets: Iterable[Any], timeline: Timeline, wanted: set[int]
 ) -> Iterator[tuple[int, av.VideoFrame]]:
     """Skips whole groups of pictures that hold no wanted frame, and the frames that no other frame refers to."""
     targets = {int(timeline.packets[frame]): frame for frame in wanted}
@@ -133,7 +167,7 @@ def _decode_wanted(
         needed[timeline.restarts[frame] : place + 1] = True
 
     numbers: dict[int | None, int] = {}  # by presentation time
-    for place, packet in zip(range(len(needed) - 1), _packets(container, stream), strict=False):
+    for place, packet in zip(range(len(needed) - 1), packets, strict=False):
         if not needed[place]:
             continue
         if place in targets:
@@ -146,10 +180,38 @@ def _decode_wanted(
         yield from ((numbers[frame.pts], frame) for frame in frames if frame.pts in numbers)
 
 
+def _decode_in_step(
+    stream: av.VideoStream, packets: Iterable[Any], timeline: Timeline, wanted: set[int]
+) -> Iterator[tuple[int, av.VideoFrame]]:
+    """Skips whole groups of pictures in an AVI file, whose frames have no times to be known by.
+
+    A decoder gives one frame a packet, a fixed number of packets late. The first frame shows how late.
+    """
+    needed = np.zeros(len(timeline.times), bool)
+    for target in wanted:
+        needed[timeline.restarts[max(0, target - MAX_REORDERED)] : target + 1] = True
+
+    decoder, lag, number, is_skipping = stream.codec_context, None, -1, False
+    for place, packet in enumerate(packets):
+        is_owed = lag is None or (not is_skipping and needed[number + 1 : place].any())
+        if not (is_owed or needed[place]):
+            is_skipping = True
+            continue
+        if is_skipping:
+            decoder.flush_buffers()
+            number, is_skipping = place - 1, False
+        for frame in _decoded(stream, packet):
+            lag = place - decoder.reorder_depth if lag is None else lag
+            number = place - decoder.reorder_depth - lag
+            yield number, frame
+    if not is_skipping:
+        yield from enumerate(_decoded(stream, None), number + 1)
+
+
 def _decoded(stream: av.VideoStream, packet: Any) -> list[av.VideoFrame]:
     try:
         return stream.codec_context.decode(packet)
-    except av.InvalidDataError:  # a damaged packet costs its own frame
+    except (av.InvalidDataError, av.ArgumentError):  # a damaged or oversized packet costs its own frame
         return []
 
 

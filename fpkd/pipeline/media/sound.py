@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 from fpkd.cache.features import Absent, Cause
 from fpkd.cache.turn import Clip
 from fpkd.pipeline.inputs import MIN_SAMPLES, SAMPLE_RATE, Sound
+from fpkd.pipeline.limits import MAX_GAP_SECONDS, MAX_TURN_SECONDS, SAMPLE_RATES, TooMuchSilenceError, too_long
 from fpkd.pipeline.media.channels import Balance
-from fpkd.pipeline.media.container import cut_short, open_container, origin, past_the_end
+from fpkd.pipeline.media.container import cut_short, open_container, origin, packets_of, past_the_end, stated_seconds
 
 SILENCE_PEAK = 10 ** (-60 / 20)  # -60 dB of full scale
 GAP_SAMPLES = SAMPLE_RATE // 10  # a jump in the time stamps beyond this is lost sound, not rounding
@@ -36,43 +37,71 @@ def read_sounds(
     file: BinaryIO, clips: Mapping[str, Clip], balance: Balance | None = None
 ) -> Iterator[tuple[str, Sound | Absent]]:
     """Holds only the sound of the turn in hand. It never seeks, so a cut does not depend on the other turns."""
-    with open_container(file) as container:
+    with open_container(file, pictures=False) as container:
         if lack := no_sound(container):
             yield from ((key, lack) for key in clips)
             return
-        stream = container.streams.audio[0]
-        blocks = read_blocks(container, balance)
-        held: deque[tuple[int, Block]] = deque()  # each with the number of its first sample
-        decoded = 0
+        track = _Track(container, balance)
         for key, clip in sorted(clips.items(), key=lambda item: item[1].start):
-            if (clip.channel or 0) > stream.channels:
-                yield key, Absent(Cause.NO_STREAM, f"it has no channel {clip.channel}")
-                continue
-            first = round(clip.start * SAMPLE_RATE)
-            stop = math.inf if clip.end is None else round(clip.end * SAMPLE_RATE)
-            while True:
-                while held and held[0][0] + len(held[0][1].samples) <= first:
-                    held.popleft()
-                if decoded >= stop or (block := next(blocks, None)) is None:
-                    break
-                held.append((decoded, block))
-                decoded += len(block.samples)
-            if stop > decoded and (damage := cut_short(stream, decoded / SAMPLE_RATE)):
-                yield key, damage
-                continue
-            if first and first >= decoded and stop > first:
-                yield key, past_the_end(clip.start, decoded / SAMPLE_RATE)
-                continue
-            last = int(min(stop, decoded))
-            parts = [block.heard(clip.channel)[max(0, first - at) : last - at] for at, block in held if at < last]
-            yield key, _judged(np.concatenate(parts) if parts else np.zeros(0, np.float32))
+            yield key, track.cut(clip)
+
+
+class _Track:
+    """Decodes as far as each turn needs. Turns come in the order of their starts."""
+
+    def __init__(self, container: InputContainer, balance: Balance | None) -> None:
+        self._stream = container.streams.audio[0]
+        self._least_seconds = (stated_seconds(container) or 0) - origin(container)  # Matroska counts a late start in
+        self._blocks = read_blocks(container, balance)
+        self._held: deque[tuple[int, Block]] = deque()  # each with the number of its first sample
+        self._decoded = 0
+        self._refusal: Absent | None = None  # for all that lies beyond what is decoded
+
+    def cut(self, clip: Clip) -> Sound | Absent:
+        if (clip.channel or 0) > self._stream.channels:
+            return Absent(Cause.NO_STREAM, f"it has no channel {clip.channel}")
+        end = math.inf if clip.end is None else clip.end
+        if refusal := too_long(min(end, self._least_seconds) - clip.start):
+            return refusal
+        first = round(clip.start * SAMPLE_RATE)
+        stop = math.inf if clip.end is None else round(clip.end * SAMPLE_RATE)
+        self._advance(first, min(stop, first + MAX_TURN_SECONDS * SAMPLE_RATE + 1))
+        last, seconds = int(min(stop, self._decoded)), self._decoded / SAMPLE_RATE
+        if refusal := too_long((last - first) / SAMPLE_RATE):
+            return refusal
+        if stop > last and (damage := self._refusal or cut_short(self._stream, seconds)):
+            return damage
+        if first and last <= first < stop:
+            return past_the_end(clip.start, seconds)
+        held = itertools.takewhile(lambda item: item[0] < last, self._held)
+        parts = [block.heard(clip.channel)[max(0, first - at) : last - at] for at, block in held]
+        return _judged(np.concatenate(parts) if parts else np.zeros(0, np.float32))
+
+    def _advance(self, first: int, stop: float) -> None:
+        while True:
+            while self._held and self._held[0][0] + len(self._held[0][1].samples) <= first:
+                self._held.popleft()
+            try:
+                if self._decoded >= stop or (block := next(self._blocks, None)) is None:
+                    return
+            except TooMuchSilenceError as error:
+                self._refusal = Absent(Cause.TOO_LARGE, str(error))
+                return
+            self._held.append((self._decoded, block))
+            self._decoded += len(block.samples)
 
 
 def no_sound(container: InputContainer) -> Absent | None:
     if not container.streams.audio:
         return Absent(Cause.NO_STREAM, "it has no sound")
-    if not container.streams.audio[0].sample_rate:  # FFmpeg went by the file's ending alone
+    stream = container.streams.audio[0]
+    if not stream.codec_context:
+        return Absent(Cause.CORRUPT, "FFmpeg has no decoder for its sound")
+    if not stream.sample_rate:  # FFmpeg went by the file's ending alone
         return Absent(Cause.CORRUPT, "it is not a sound file")
+    if stream.sample_rate not in SAMPLE_RATES:
+        allowed = f"{SAMPLE_RATES[0]:,} to {SAMPLE_RATES[-1]:,}"
+        return Absent(Cause.TOO_LARGE, f"its sample rate of {stream.sample_rate:,} Hz is outside {allowed}")
     return None
 
 
@@ -88,32 +117,35 @@ def _judged(sound: Sound) -> Sound | Absent:
 
 def read_blocks(container: InputContainer, balance: Balance | None = None) -> Iterator[Block]:
     """Sound from time zero on, with silence where the track starts late or has a gap."""
-    zero, position = origin(container), 0
+    zero, position, silence = origin(container), 0, 0
     # Broadcasts change between stereo and 5.1 in mid-stream, and a resampler takes one format.
     formats = itertools.groupby(_frames(container), lambda f: (f.format.name, f.layout.name, f.sample_rate))
     for _, frames in formats:
-        resampler = av.AudioResampler("flt", rate=SAMPLE_RATE)
+        resampler = av.AudioResampler("flt", rate=SAMPLE_RATE, threads=1)
         weights = None
         for frame in (out for source in itertools.chain(frames, [None]) for out in resampler.resample(source)):
             gap = 0 if frame.time is None else round((frame.time - zero) * SAMPLE_RATE) - position
             if gap > (GAP_SAMPLES if position else 0):
+                if (silence := silence + gap) > MAX_GAP_SECONDS * SAMPLE_RATE:
+                    raise TooMuchSilenceError(f"the sound has gaps of more than {MAX_GAP_SECONDS // 3600} hours")
                 for start in range(0, gap, SAMPLE_RATE):
                     yield Block(
                         np.broadcast_to(np.float32(0), (min(SAMPLE_RATE, gap - start), 1)), np.ones(1, np.float32)
                     )
                 position += gap
-            weights = _downmix(frame.layout) if weights is None else weights
-            samples = frame.to_ndarray().reshape(frame.samples, -1).astype(np.float32, copy=False)
+            weights = _weights(frame.layout) if weights is None else weights
+            samples = np.frombuffer(frame.planes[0], np.float32, frame.samples * len(weights))  # type: ignore[call-overload]
+            samples = samples.reshape(frame.samples, -1)
             if balance and len(weights) == 2:
                 balance.hear(samples)
-            yield Block(samples, weights)
+            yield Block(samples, weights if len(weights) <= 2 or weights.any() else _even_weights(samples))
             position += frame.samples
 
 
 def _frames(container: InputContainer) -> Iterator[av.AudioFrame]:
     """Steps over damaged packets, as a player does, unless there are no others."""
     damage, decoded = None, False
-    for packet in container.demux(container.streams.audio[0]):
+    for packet in packets_of(container.streams.audio[0]):
         try:
             for frame in packet.decode():
                 decoded = True
@@ -124,7 +156,12 @@ def _frames(container: InputContainer) -> Iterator[av.AudioFrame]:
         raise damage
 
 
-def _downmix(layout: av.AudioLayout) -> Sound:
+def _weights(layout: av.AudioLayout) -> Sound:
     """Speech keeps its level whether it is mono, in both front channels or in the centre of surround sound."""
     weights = np.array([{"FC": 1, "FL": 0.5, "FR": 0.5}.get(c.name, 0) for c in layout.channels], np.float32)
-    return weights if weights.any() else np.full(layout.nb_channels, 1 / layout.nb_channels, np.float32)
+    return weights if weights.any() or len(weights) > 2 else np.full(len(weights), 1 / len(weights), np.float32)
+
+
+def _even_weights(samples: NDArray[np.float32]) -> Sound:
+    """For many channels that the file does not name, as in a plain WAV. Empty ones must not make the rest quieter."""
+    return np.full(samples.shape[1], 1 / max(1, np.count_nonzero(samples.any(0))), np.float32)
