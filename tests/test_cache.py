@@ -14,14 +14,19 @@ from support.commands import Ran
 
 import fpkd
 from fpkd.cache.features import Absent, Cause, Feature
+from fpkd.cache.index import Column, Index, Source
 from fpkd.cache.memo import FileMemo
 from fpkd.cache.store import ShardWriter, Store
+from fpkd.cache.turn import Clip, Turn
 
 FINGERPRINT = {"modality": "video"}
 FEATURES = st.builds(
     Feature, arrays(np.float16, (2, 3, 4), elements=st.floats(-6e4, 6e4, width=16)), arrays(np.bool_, 2)
 )
 ABSENCES = st.builds(Absent, st.sampled_from(Cause), st.text(st.characters(codec="utf-8", min_codepoint=1)))
+WORDS, SECONDS = st.text(max_size=8), st.floats(0, 1e5)
+CLIPS = st.none() | st.builds(Clip, WORDS, SECONDS, st.none() | SECONDS, st.none() | st.tuples(*[st.floats(0, 1)] * 4))
+TURNS = st.builds(Turn, *[WORDS] * 4, CLIPS, CLIPS, st.none() | WORDS, extra=st.dictionaries(WORDS, WORDS, max_size=2))
 
 
 @given(st.lists(st.lists(FEATURES | ABSENCES, min_size=1, max_size=5), min_size=1, max_size=3), st.randoms())
@@ -40,6 +45,15 @@ def test_round_trip(shards, random):
             assert key is None or np.array_equal(values, written[key].values)
 
 
+@given(st.lists(st.tuples(TURNS, WORDS | ABSENCES), max_size=4), WORDS)
+def test_round_trip_of_an_index(rows, name):
+    column = Column(FINGERPRINT, {"layers": None}, {}, [entry for _, entry in rows])
+    index = Index(name, name, Source("manifest", name, [name]), [turn for turn, _ in rows], {"video": column})
+    with tempfile.TemporaryDirectory() as folder:
+        index.write(Path(folder, "index.json"))
+        assert Index.read(Path(folder, "index.json")) == index
+
+
 @pytest.fixture
 def shard(tmp_path):
     store = Store(tmp_path, FINGERPRINT)
@@ -54,11 +68,24 @@ def test_a_shard_opens_in_plain_h5py_with_checksums(shard):
         assert all(table.fletcher32 for table in file.values())
 
 
-@pytest.mark.parametrize("damage", [lambda data: data[:-20], lambda data: data.replace(b"\0>\0>", b"\1>\0>", 1)])
-def test_damage_is_noticed(shard, tmp_path, damage):
-    shard.write_bytes(damage(shard.read_bytes()))
-    with pytest.raises(fpkd.FpkdError, match=f"The shard .*{shard.name} is damaged"):
-        Store(tmp_path, FINGERPRINT).read(["a"])
+def test_only_the_wanted_rows_are_read(tmp_path):
+    store = Store(tmp_path, FINGERPRINT)
+    store.write(
+        {key: Feature(np.full((4, 64), value, np.float16)) for key, value in {"a": 1, "b": 1.5, "c": 2}.items()}
+    )
+    (shard,) = store.folder.glob("*.h5")
+    shard.write_bytes(shard.read_bytes().replace(b"\0>" * 256, bytes(512)))  # the row of "b"
+    assert store.read(["c", "a"])[0][:, 0, 0].tolist() == [2, 1]
+    assert store.read([None])[0].shape == (1, 4, 64)
+    with pytest.raises(fpkd.FpkdError, match="is damaged"):
+        store.read(["b"])
+
+
+def test_a_reader_carries_on_when_its_shard_is_replaced(shard, tmp_path):
+    store = Store(tmp_path, FINGERPRINT)
+    Store(tmp_path, FINGERPRINT).discard({"b"})
+    assert not shard.exists()
+    assert (store.read(["a"])[0] == 1.5).all()
 
 
 def test_nothing_infinite_is_stored_and_an_interruption_loses_nothing(tmp_path):

@@ -12,8 +12,9 @@ from typing import NamedTuple
 from fpkd.cache.features import Absent, Cause
 from fpkd.cache.folder import DEFAULT_CACHE, Cache
 from fpkd.cache.index import Column, Index
-from fpkd.cache.refits import runs_to_refit
+from fpkd.cache.refits import Traces
 from fpkd.cache.sweep import Removal, Sweep, partial_files, read_indexes
+from fpkd.cache.turn import Turn
 from fpkd.errors import FpkdError
 from fpkd.reporter import counted
 
@@ -82,8 +83,9 @@ def cache_forget(
     for path in changed:
         result.turns[str(path)] = sum(theirs[path])
         result.masked[str(path)] = _forgotten(after[path]) - _forgotten(_without(before[path], theirs[path], set()))
-    result.runs = runs_to_refit(runs, _untouched(before, theirs, scope), keys, subject.has)
-    result.notices = list(dict.fromkeys(_notices(subject, [after[p] for p in changed if any(theirs[p])], runs)))
+    namesakes = {index.dataset for index in before.values()} - scope
+    result.runs = Traces(keys, _untouched(before, theirs, scope), namesakes, subject.has).runs(runs)
+    result.notices = list(dict.fromkeys(_notices(subject, {path: after[path] for path in changed}, theirs, runs)))
     if delete:
         # The indexes go first. If this is cut short, their features are then in no index, and go the next time.
         for path in changed:
@@ -163,29 +165,29 @@ def _files_in_use(indexes: Iterable[Index]) -> Iterator[str]:
         yield from (column.settings["model"] for column in index.columns.values())
 
 
-def _notices(subject: Subject, changed: list[Index], runs: Path) -> Iterator[str]:
-    name = re.compile(rf"(?<![^\W_]){re.escape(_folded(subject.name))}(?![^\W_])")
-    for index in changed:
-        if Path(index.source.path).exists() and not index.manifest_has_changed():
+def _notices(subject: Subject, changed: dict[Path, Index], theirs: dict[Path, list[bool]], runs: Path) -> Iterator[str]:
+    name = re.compile(rf"(?<![^\W\d_]){re.escape(_folded(subject.name))}(?![^\W\d_])")  # not within a word
+    for path, index in changed.items():
+        if not any(theirs[path]):
+            yield f"{index.dataset} has some of their words or recordings under another name. It keeps those turns."
+        elif Path(index.source.path).exists() and not index.manifest_has_changed():
             yield f"{index.source.path} still has their turns. Remove them there, or `fpkd extract` brings them back."
         else:
             yield f"If {index.source.path} still has their turns, `fpkd extract` will bring them back."
         if index.command:
             yield f"An extraction of {index.dataset} is unfinished. If it is still running, stop it and forget again."
-        mentions = [
-            turn.id
-            for turn in index.turns
-            for paths in [[clip.path for clip in (turn.audio, turn.video) if clip]]
-            if subject.kind == "speaker"
-            and name.search(_folded(" ".join([turn.id, turn.dialogue, turn.text, *paths, *turn.extra.values()])))
-        ]
-        if mentions:
+        if subject.kind == "speaker" and (mentions := [turn.id for turn in index.turns if _mentions(turn, name)]):
             yield (
                 f"The name stays in the words, ids, paths or other columns of {counted(len(mentions), 'other turn')} "
                 f"of {index.dataset}, such as {mentions[0]}. Edit those, then extract and prune."
             )
     if not runs.is_dir():
         yield f"There is no folder {runs}, so no runs were searched. Name it with --runs."
+
+
+def _mentions(turn: Turn, name: re.Pattern[str]) -> bool:
+    paths = (clip.path for clip in (turn.audio, turn.video) if clip)
+    return bool(name.search(_folded(" ".join([turn.id, turn.dialogue, turn.text, *paths, *turn.extra.values()]))))
 
 
 def _nobody(subject: Subject, indexes: Iterable[Index], result: Forgetting) -> str:

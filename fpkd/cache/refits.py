@@ -3,6 +3,7 @@
 import csv
 import json
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from fpkd.spreadsheet import FORMULA
@@ -10,33 +11,35 @@ from fpkd.spreadsheet import FORMULA
 SEEN_DIGITS = 16  # of a key, as a run's record keeps them
 
 
-def runs_to_refit(
-    runs: Path, untouched: Mapping[str, set[str]], keys: Collection[str], is_theirs: Callable[[str, str], bool]
-) -> list[Path]:
-    """A run is in the clear only if all its turns are among the `untouched` ids of its dataset, where those are given.
+@dataclass(frozen=True)
+class Traces:
+    """How a run shows that it had their turns."""
 
-    `keys` finds the same recordings under another dataset's name. `is_theirs` takes a speaker and a dialogue, and finds
-    the folders that `evaluate` wrote.
-    """
-    beginnings = {key[:SEEN_DIGITS] for key in keys}
-    found = {path.parent for path in runs.rglob("run.json") if _learned(path, untouched, beginnings)}
-    return sorted(found | {path.parent for path in runs.rglob("predictions.csv") if _lists(path, is_theirs)})
+    keys: Collection[str]  # these find the same recordings under any dataset's name
+    untouched: Mapping[str, set[str]]  # by dataset, the ids of the only turns that are known to be clear of them
+    namesakes: Collection[str]  # the datasets in which their name means somebody else
+    is_theirs: Callable[[str, str], bool]  # given a speaker and a dialogue
 
+    def runs(self, parent: Path) -> list[Path]:
+        """The folders that `evaluate` wrote are among them."""
+        folders = {path.parent for name in ("run.json", "predictions.csv") for path in parent.rglob(name)}
+        return sorted(filter(self._are_in, folders))
 
-def _learned(path: Path, untouched: Mapping[str, set[str]], beginnings: set[str]) -> bool:
-    try:
-        record = json.loads(path.read_bytes())
-        ids = {turn for fold in record["folds"] for turns in fold.values() for turn in turns}
-        return not ids <= untouched.get(record["dataset"], ids) or not beginnings.isdisjoint(record["seen"])
-    except (ValueError, KeyError, TypeError):  # it can't be ruled out
-        return True
-
-
-def _lists(path: Path, is_theirs: Callable[[str, str], bool]) -> bool:
-    with path.open(encoding="utf-8", errors="replace", newline="") as file:
+    def _are_in(self, run: Path) -> bool:
         try:
-            return any(is_theirs(_typed(r.get("speaker")), _typed(r.get("dialogue"))) for r in csv.DictReader(file))
-        except csv.Error:
+            if (run / "run.json").exists():
+                record = json.loads((run / "run.json").read_bytes())
+                ids = {turn for fold in record["folds"] for turns in fold.values() for turn in turns}
+                if not ids <= self.untouched.get(record["dataset"], ids):
+                    return True
+                if not {key[:SEEN_DIGITS] for key in self.keys}.isdisjoint(record["seen"]):
+                    return True
+                if record["dataset"] in self.namesakes:
+                    return False
+            with (run / "predictions.csv").open(encoding="utf-8", newline="") as file:
+                rows = csv.DictReader(file)
+                return any(self.is_theirs(_typed(row.get("speaker")), _typed(row.get("dialogue"))) for row in rows)
+        except (OSError, ValueError, KeyError, TypeError, csv.Error):  # it can't be ruled out
             return True
 
 

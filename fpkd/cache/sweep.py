@@ -50,7 +50,8 @@ class Sweep:
     def run(self) -> None:
         for path in self._files:  # these first, to make room on a full disk
             path.unlink(missing_ok=True)
-            path.with_suffix(MARK).unlink(missing_ok=True)
+            if path.suffix == ".h5":
+                path.with_suffix(MARK).unlink(missing_ok=True)
         for path, keys in self._thinned.items():
             with suppress(FileNotFoundError):
                 rewrite_shard(path, keys)
