@@ -64,4 +64,4 @@ def _round_step(span: float) -> float:
     """1, 2 or 5 times a power of ten."""
     least = span / MOST_STEPS
     power = 10.0 ** math.floor(math.log10(least))
-    return next(digit * power for digit in (1, 2, 5, 10) if digit * power >= least)
+    return float(next(digit * power for digit in (1, 2, 5, 10) if digit * power >= least))

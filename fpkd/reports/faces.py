@@ -1,7 +1,7 @@
 """`fpkd faces`: a contact sheet of the crops that extraction would encode."""
 
 import os
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,8 @@ from fpkd.cache.memo import FileMemo
 from fpkd.cache.turn import Clip
 from fpkd.errors import FpkdError
 from fpkd.pipeline.corpora import read_corpus
-from fpkd.pipeline.decoding import Decoders, Job
+from fpkd.pipeline.decoding import Decoders, jobs_for
 from fpkd.pipeline.faces.support import require_face_support
-from fpkd.pipeline.inputs import FaceStrip
 from fpkd.pipeline.presets import load_encoders
 from fpkd.reporter import Reporter
 from fpkd.reports.page import render, require_page_path
@@ -63,23 +62,22 @@ def faces(
         "masked": dict(masked),
     }
     rows = [(turn, Path(clip.path).name, strips[place]) for place, (turn, clip) in enumerate(chosen)]
-    render("faces.html", path, dataset=name, filmed=len(filmed), frames=frames, rows=rows, **result)
+    render("faces.html", path, dataset=name, filmed=len(filmed), frames=frames, rows=rows, result=result)
     return result
 
 
 def _strips(clips: Sequence[Clip], frames: int) -> Iterator[tuple[int, Strip]]:
     """Each with its place in `clips`."""
-    by_file: dict[str, dict[str, Clip]] = defaultdict(dict)
+    present = {}
     for place, clip in enumerate(clips):
         if os.path.isfile(clip.path):
-            by_file[clip.path][str(place)] = clip
+            present[str(place)] = clip
         else:
             yield place, Absent(Cause.MISSING_FILE)
-    with Decoders([Job(path, own, frames) for path, own in by_file.items()], DECODERS) as decoders:
+    with Decoders(jobs_for(present, frames), DECODERS) as decoders:
         for key, found in decoders:
             if isinstance(found, Absent):
                 yield int(key), found
             else:
-                assert isinstance(found, FaceStrip)
                 crops = zip(found.crops, found.mask, strict=True)
                 yield int(key), [data_url(jpeg(crop)) if in_view else None for crop, in_view in crops]
