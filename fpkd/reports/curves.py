@@ -45,7 +45,7 @@ def _plot(series: list[list[float]]) -> Plot | None:
         return 100 * (epoch - 1) / (epochs - 1) if epochs > 1 else 50
 
     def y(value: float) -> float:
-        return 100 * (high - value / step) / (high - low)
+        return float(100 * (high - value / step) / (high - low))
 
     def points(line: Sequence[float]) -> str:
         found = [f"{x(epoch):.1f},{y(value):.1f}" for epoch, value in enumerate(line, 1)]
@@ -64,4 +64,4 @@ def _round_step(span: float) -> float:
     """1, 2 or 5 times a power of ten."""
     least = span / MOST_STEPS
     power = 10.0 ** math.floor(math.log10(least))
-    return float(next(digit * power for digit in (1, 2, 5, 10) if digit * power >= least))
+    return next(digit * power for digit in (1, 2, 5, 10) if digit * power >= least)
