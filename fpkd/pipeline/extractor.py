@@ -5,11 +5,14 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import Any
 
+import torch
+
 from fpkd.cache.features import Absent, Feature
 from fpkd.cache.turn import Clip
 from fpkd.devices import choose_device, usable_cores
 from fpkd.pipeline.checkpoints import Checkpoint
 from fpkd.pipeline.decoding import DecoderPool, jobs_for
+from fpkd.pipeline.encoders.agreement import OnTrial
 from fpkd.pipeline.presets import ModelSettings, VideoSettings
 from fpkd.pipeline.prompts import Prompt
 
@@ -24,19 +27,25 @@ class Extractor:
     ) -> None:
         self.checkpoint, self.settings, self._precision = checkpoint, settings, precision
         self._device = choose_device(device)
+        self._may_try_mps = device == "auto" and self._device.type == "cpu" and torch.backends.mps.is_available()
         cores = cores or usable_cores()
         # On a CPU the encoder needs most of the cores. Beside a GPU, decoding is the slower side.
-        self.decoders = DecoderPool(max(1, min(cores // 4 if self._device.type == "cpu" else cores - 1, MAX_DECODERS)))
+        processes = min(cores, torch.get_num_threads()) // 4 if self._device.type == "cpu" else cores - 1
+        self.decoders = DecoderPool(max(1, min(processes, MAX_DECODERS)))
 
     @functools.cached_property
     def encoder(self) -> Any:
+        encoder = self._load(self._device)
+        return OnTrial(encoder, lambda: self._load(torch.device("mps"))) if self._may_try_mps else encoder
+
+    def _load(self, device: torch.device) -> Any:
         from fpkd.pipeline.encoders.audio import AudioEncoder
         from fpkd.pipeline.encoders.face import FaceEncoder
         from fpkd.pipeline.encoders.loading import Runtime
         from fpkd.pipeline.encoders.text import TextEncoder
 
         encoders: dict[str, Any] = {"text": TextEncoder, "audio": AudioEncoder, "video": FaceEncoder}
-        runtime = Runtime(self._device, self._precision)
+        runtime = Runtime(device, self._precision)
         return encoders[self.checkpoint.modality](self.checkpoint, self.settings, runtime)
 
     def features(

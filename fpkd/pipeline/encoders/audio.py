@@ -12,7 +12,7 @@ from transformers import AutoFeatureExtractor
 
 from fpkd.cache.features import Feature
 from fpkd.pipeline.checkpoints import Checkpoint
-from fpkd.pipeline.encoders.batching import batches_by_length
+from fpkd.pipeline.encoders.batching import WithinMemory, batches_by_length
 from fpkd.pipeline.encoders.loading import Runtime, chosen_layers, load_model, loading, to_float16
 from fpkd.pipeline.inputs import SAMPLE_RATE, Sound
 from fpkd.pipeline.presets import AudioSettings
@@ -43,15 +43,16 @@ class AudioEncoder:
         """Features of `[layers, width]`. A long clip is the mean of equal windows."""
         batches = batches_by_length(
             (window for key, sound in sounds for window in _windows(key, sound)),
-            lambda window: len(window.sound),
+            _length,
             budget=self.runtime.batch_tokens * FRAME_SAMPLES,
             lookahead=self.runtime.batch_tokens // 16,
             same_length=not self.is_whisper,  # padding changes the output of wav2vec2 and its kin, even with a mask
         )
-        forward = self._whisper if self.is_whisper else self._wav2vec
+        model = self._whisper if self.is_whisper else self._wav2vec
+        forward = WithinMemory(lambda batch: model([window.sound for window in batch]).cpu(), _length)
         done: dict[str, list[torch.Tensor]] = {}
         for batch in batches:
-            for window, means in zip(batch, forward([window.sound for window in batch]).cpu(), strict=True):
+            for window, means in zip(batch, forward(batch), strict=True):
                 done.setdefault(window.key, []).append(means)
                 if len(done[window.key]) == window.of:
                     yield window.key, Feature(to_float16(torch.stack(done.pop(window.key)).mean(0)))
@@ -86,6 +87,10 @@ class AudioEncoder:
             if layer in self.layers:
                 means.append(weights @ (model.layer_norm(state) if layer == len(model.layers) else state).float())
         return torch.cat(means, dim=1)
+
+
+def _length(window: Window) -> int:
+    return len(window.sound)
 
 
 def _windows(key: str, sound: Sound) -> list[Window]:

@@ -1,10 +1,16 @@
-"""Batches of inputs of like length, drawn from a stream."""
+"""Batches of inputs of like length, drawn from a stream, and no larger than the device can hold."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from typing import Generic, TypeVar
+
+import torch
+
+from fpkd.errors import FpkdError
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 
 def batches_by_length(
@@ -21,3 +27,26 @@ def batches_by_length(
                 batch = []
             batch.append(item)
         yield batch
+
+
+class WithinMemory(Generic[T, R]):
+    """Runs `forward`, which gives a result for each item. When the GPU's memory runs out, it halves the batch and goes
+    on, and keeps later batches that small."""
+
+    def __init__(self, forward: Callable[[list[T]], Iterable[R]], length: Callable[[T], int]) -> None:
+        self._forward, self._length = forward, length
+        self._most = math.inf
+
+    def __call__(self, batch: list[T]) -> list[R]:
+        size = len(batch) * max(map(self._length, batch))
+        if size <= self._most or len(batch) == 1:
+            try:
+                return list(self._forward(batch))
+            except torch.OutOfMemoryError as error:
+                if len(batch) == 1:
+                    raise FpkdError(
+                        "The GPU has no memory for even one turn. Free some, or use --device cpu."
+                    ) from error
+                self._most = size / 2
+        # Outside the handler, whose traceback holds on to the failed batch's tensors.
+        return self(batch[: len(batch) // 2]) + self(batch[len(batch) // 2 :])

@@ -11,7 +11,7 @@ from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
 from fpkd.cache.features import Feature
 from fpkd.pipeline.checkpoints import PREPROCESSOR_FILES, Checkpoint
-from fpkd.pipeline.encoders.batching import batches_by_length
+from fpkd.pipeline.encoders.batching import WithinMemory, batches_by_length
 from fpkd.pipeline.encoders.loading import Runtime, load_model, loading, to_float16
 from fpkd.pipeline.inputs import CROP_PIXELS, FaceStrip
 from fpkd.pipeline.presets import VideoSettings
@@ -39,16 +39,20 @@ class FaceEncoder:
     def encode(self, strips: Iterable[tuple[str, FaceStrip]]) -> Iterator[tuple[str, Feature]]:
         """Features of `[frames, regions, width]`, with the regions row by row."""
         budget = max(1, self.runtime.batch_tokens // self.side**2)
-        batches = batches_by_length(strips, lambda item: int(item[1].mask.sum()), budget=budget, lookahead=budget)
-        for batch in batches:
-            masks = np.stack([strip.mask for _, strip in batch])
-            if self.is_video:
-                regions = self._videos(np.stack([_gaps_filled(strip) for _, strip in batch]))[masks]
-            else:
-                regions = self._images(np.concatenate([strip.crops[strip.mask] for _, strip in batch]))
-            values = np.zeros((*masks.shape, *regions.shape[1:]), np.float16)
-            values[masks] = regions
-            yield from ((key, Feature(tokens, strip.mask)) for (key, strip), tokens in zip(batch, values, strict=True))
+        forward = WithinMemory(self._strips, _length)
+        for batch in batches_by_length(strips, _length, budget=budget, lookahead=budget):
+            for (key, strip), tokens in zip(batch, forward(batch), strict=True):
+                yield key, Feature(tokens, strip.mask)
+
+    def _strips(self, batch: list[tuple[str, FaceStrip]]) -> NDArray[np.float16]:
+        masks = np.stack([strip.mask for _, strip in batch])
+        if self.is_video:
+            regions = self._videos(np.stack([_gaps_filled(strip) for _, strip in batch]))[masks]
+        else:
+            regions = self._images(np.concatenate([strip.crops[strip.mask] for _, strip in batch]))
+        values = np.zeros((*masks.shape, *regions.shape[1:]), np.float16)
+        values[masks] = regions
+        return values
 
     @torch.inference_mode()
     def _images(self, crops: NDArray[np.uint8]) -> NDArray[np.float16]:
@@ -74,6 +78,10 @@ class FaceEncoder:
         """From `[frames, patches, width]` to `[frames, regions, width]`."""
         picture = patches.float().transpose(1, 2).unflatten(2, (self.side, self.side))
         return to_float16(adaptive_avg_pool2d(picture, self.settings.grid).flatten(2).transpose(1, 2))
+
+
+def _length(item: tuple[str, FaceStrip]) -> int:
+    return int(item[1].mask.sum())
 
 
 def _gaps_filled(strip: FaceStrip) -> NDArray[np.uint8]:

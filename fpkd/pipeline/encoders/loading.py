@@ -1,5 +1,6 @@
 """Putting a checkpoint's weights on a device, in the precision that is fastest there."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from fpkd.pipeline.checkpoints import Checkpoint
 
 # Parts that no feature passes through, so a checkpoint may lack them.
 UNUSED_WEIGHTS = ("pooler.", "masked_spec_embed", "mask_token", "decoder.")
+
+_ONE_AT_A_TIME = threading.Lock()  # while it builds a model, the library changes torch's global defaults
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class Runtime:
 
 
 def load_model(checkpoint: Checkpoint, runtime: Runtime, model_class: Any = transformers.AutoModel) -> Any:
-    with loading(checkpoint):
+    with _ONE_AT_A_TIME, loading(checkpoint):
         model, report = model_class.from_pretrained(checkpoint.folder, dtype=runtime.dtype, output_loading_info=True)
         # The library would fill these with random numbers.
         if lacking := sorted(k for k in report["missing_keys"] if not any(part in k for part in UNUSED_WEIGHTS)):

@@ -10,7 +10,7 @@ from transformers import AutoTokenizer
 
 from fpkd.cache.features import Feature
 from fpkd.pipeline.checkpoints import Checkpoint
-from fpkd.pipeline.encoders.batching import batches_by_length
+from fpkd.pipeline.encoders.batching import WithinMemory, batches_by_length
 from fpkd.pipeline.encoders.loading import Runtime, chosen_layers, load_model, loading, to_float16
 from fpkd.pipeline.presets import TextSettings
 from fpkd.pipeline.prompts import Prompt
@@ -46,8 +46,9 @@ class TextEncoder:
     def encode(self, prompts: Iterable[tuple[str, Prompt]]) -> Iterator[tuple[str, Feature]]:
         """Features of `[layers, width]`, twice as wide with the pooling "both"."""
         tokens = (self.tokenize(key, prompt) for key, prompt in prompts)
-        for batch in batches_by_length(tokens, lambda t: len(t.ids), budget=self.runtime.batch_tokens, lookahead=2048):
-            yield from zip((t.key for t in batch), map(Feature, to_float16(self._forward(batch))), strict=True)
+        forward = WithinMemory(lambda batch: to_float16(self._forward(batch)), _length)
+        for batch in batches_by_length(tokens, _length, budget=self.runtime.batch_tokens, lookahead=2048):
+            yield from zip((t.key for t in batch), map(Feature, forward(batch)), strict=True)
 
     def tokenize(self, key: str, prompt: Prompt) -> Tokens:
         # The mask is put in by its id, so a transcript that spells out a special token stays plain text.
@@ -85,3 +86,7 @@ class TextEncoder:
         output = self.model(input_ids=ids.to(device), attention_mask=real.long().to(device), output_hidden_states=True)
         pooled = torch.stack([weights @ output.hidden_states[layer].float() for layer in self.layers], dim=1)
         return layer_norm(pooled, pooled.shape[-1:]).flatten(2)
+
+
+def _length(tokens: Tokens) -> int:
+    return len(tokens.ids)

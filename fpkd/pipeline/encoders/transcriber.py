@@ -14,6 +14,7 @@ from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGU
 
 from fpkd.errors import require_choice
 from fpkd.pipeline.checkpoints import Checkpoint
+from fpkd.pipeline.encoders.batching import WithinMemory
 from fpkd.pipeline.encoders.loading import Runtime, load_model, loading, quietly
 from fpkd.pipeline.inputs import SAMPLE_RATE, Sound
 from fpkd.pipeline.speech import (
@@ -65,6 +66,7 @@ class Transcriber:
         """In no set order. Whisper is given no silence, and words that it places in silence are dropped."""
         stream, queue = iter(sounds), deque[tuple[_Heard, Span]]()
         size = BATCH_WINDOWS.get(self.runtime.device.type, 32)
+        forward = WithinMemory(self._windows, lambda _: 1)
         while True:
             while len(queue) < size and (item := next(stream, None)):
                 active = activity(levels_of(item[1]))
@@ -77,7 +79,7 @@ class Transcriber:
                 return
             batch = [queue.popleft() for _ in range(min(size, len(queue)))]
             parts = [heard.sound[first * TICK_SAMPLES : stop * TICK_SAMPLES] for heard, (first, stop) in batch]
-            for (heard, (first, stop)), said in zip(batch, self._windows(parts), strict=True):
+            for (heard, (first, stop)), said in zip(batch, forward(parts), strict=True):
                 for (start, end), text, language in said:
                     if span := trimmed(heard.active, first + start, min(stop, first + end)):
                         heard.said.append(Said(span, text, language))
