@@ -30,11 +30,11 @@ ARCHITECTURES = {
 }
 
 
-def save_model(folder, architecture, seed=0):
+def save_model(folder, architecture, seed=0, build=None):
     """Like the paper's checkpoints: pytorch_model.bin and no safetensors, vocab.json and no tokenizer.json."""
     folder.mkdir(parents=True, exist_ok=True)
     torch.manual_seed(seed)
-    model = ARCHITECTURES[architecture]()
+    model = (build or ARCHITECTURES[architecture])()
     model.config.save_pretrained(folder)
     torch.save(model.state_dict(), folder / "pytorch_model.bin")
     lines = [line for group in LINES.values() for line in group]

@@ -1,0 +1,121 @@
+"""Checks a GPU against the CPU, and times the encoders, the heads and the whole extraction there.
+
+python -m benchmarks.gpu [--clips FOLDER_OF_MP4_CLIPS] [--random-weights]
+
+Without --clips it needs neither PyAV nor mediapipe. With --random-weights it needs no download: the models have the
+`default` preset's full sizes, and are randomly initialised.
+"""
+
+import random
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers as hf
+import typer
+from tabulate import tabulate
+
+import fpkd
+from benchmarks import head
+from benchmarks.generated import MELD_TURNS, write_generated
+from benchmarks.stages import limit, stage
+from fpkd.cache.memo import FileMemo
+from fpkd.cache.turn import MODALITIES, Modality, Turn
+from fpkd.devices import choose_device, fastest_precision
+from fpkd.pipeline.checkpoints import find_checkpoint
+from fpkd.pipeline.encoders.agreement import MIN_COSINE, agreement
+from fpkd.pipeline.encoders.loading import Runtime
+from fpkd.pipeline.extractor import Extractor
+from fpkd.pipeline.inputs import CROP_PIXELS, FaceStrip
+from fpkd.pipeline.presets import Encoders, load_encoders
+from fpkd.pipeline.prompts import build_prompts
+from fpkd.synthetic.script import LINES
+from fpkd.synthetic.voices import voice
+from tests.support.models import save_model, write_encoders
+
+CHECKED_TURNS = 8
+SCORE_TOLERANCE = 0.5  # in weighted F1, between the same heads on two devices
+
+LARGE = {"hidden_size": 1024, "num_hidden_layers": 24, "num_attention_heads": 16, "intermediate_size": 4096}
+WHISPER = {"d_model": 768, "encoder_layers": 12, "encoder_attention_heads": 12, "encoder_ffn_dim": 3072}
+FULL_SIZE = {
+    "roberta": lambda: hf.RobertaModel(hf.RobertaConfig(max_position_embeddings=514, **LARGE)),
+    "whisper": lambda: hf.WhisperModel(hf.WhisperConfig(decoder_layers=1, **WHISPER)),
+    "dinov2": lambda: hf.Dinov2Model(hf.Dinov2Config(hidden_size=384, num_attention_heads=6, patch_size=14)),
+}
+
+
+def random_encoders(folder: Path) -> Path:
+    models = (save_model(folder / name, name, build=build) for name, build in FULL_SIZE.items())
+    return write_encoders(folder / "random.toml", "default", **dict(zip(MODALITIES, models, strict=True)))
+
+
+def generated_inputs(modality: Modality, settings: Encoders, count: int) -> list[tuple[str, Any]]:
+    rng, noise = random.Random(0), np.random.default_rng(0)
+    emotions = rng.choices(list(LINES), k=count)
+    made: list[Any]
+    if modality == "text":
+        turns = [Turn(str(n), str(n // 10), "Anna", rng.choice(LINES[emotion])) for n, emotion in enumerate(emotions)]
+        made = list(build_prompts(turns, settings.text))
+    elif modality == "audio":
+        made = [voice(emotion, rng.uniform(1, 5), rng.uniform(100, 250), noise) for emotion in emotions]
+    else:
+        frames, block = settings.video.frames, CROP_PIXELS // 7
+        patterns = noise.integers(0, 256, (count, frames, 7, 7, 3), np.uint8)
+        made = [FaceStrip(pattern.repeat(block, 1).repeat(block, 2), np.ones(frames, bool)) for pattern in patterns]
+    return [(str(number), item) for number, item in enumerate(made)]
+
+
+def encoder_table(settings: Encoders, device: str, turns: int) -> str:
+    runtime = Runtime(choose_device(device), fastest_precision(choose_device(device)))
+    top, rows = limit(runtime), []
+    for modality in MODALITIES:
+        own, inputs = settings.of(modality), generated_inputs(modality, settings, turns)
+        checkpoint, first = find_checkpoint(modality, own, FileMemo(None)), inputs[:CHECKED_TURNS]
+        encoders = [
+            Extractor(checkpoint, own, *way).encoder for way in ((device, runtime.precision), ("cpu", "float32"))
+        ]
+        found, expected = (
+            [features[key].values for key, _ in first] for e in encoders for features in [dict(e.encode(first))]
+        )
+        cosine = agreement(found, expected)
+        assert cosine >= MIN_COSINE > agreement(np.roll(found, 1, axis=0), expected), f"{modality}: {cosine}"
+        seconds, work = stage(encoders[0], inputs)
+        rows.append([modality, cosine, 1000 * seconds, 100 * work / seconds / top])
+    table = tabulate(rows, ["", "cosine to the CPU", "ms a turn", "% of the limit"], floatfmt=("", ".4f", ".2f", ".0f"))
+    return f"The limit in {runtime.precision} is {top:,.0f} GFLOP/s.\n\n{table}"
+
+
+def head_line(folder: Path, device: str, turns: int, seeds: int) -> str:
+    cache, run = write_generated(folder / "features", turns), folder / "run"
+    found = head.measure(cache, None, run, seeds, ",".join(MODALITIES), device)
+    here, there = (fpkd.evaluate(run, "generated", cache=cache, device=d, quiet=True).test for d in (device, "cpu"))
+    assert abs(here.weighted_f1 - there.weighted_f1) < SCORE_TOLERANCE, (here.weighted_f1, there.weighted_f1)
+    seconds, ratio = found["fit"]["seconds"], found["speed_up"]
+    return f"fit, {seeds} seeds on {turns:,} generated turns: {seconds:.1f} s, {ratio:.2f}x Head."
+
+
+def main(
+    clips: Path | None = None,
+    random_weights: bool = False,
+    device: str = "cuda",
+    turns: int = 512,
+    fit_turns: int = MELD_TURNS,
+    seeds: int = 5,
+) -> None:
+    where = choose_device(device)
+    print(torch.cuda.get_device_name(where) if where.type == "cuda" else device, f"with torch {torch.__version__}")
+    with tempfile.TemporaryDirectory() as scratch:
+        encoders = str(random_encoders(Path(scratch))) if random_weights else "default"
+        print(encoder_table(load_encoders(encoders)[1], device, turns), "\n")
+        print(head_line(Path(scratch), device, fit_turns, seeds), "\n")
+        if clips:
+            from benchmarks import extract
+
+            extract.main(clips, turns, rounds=1, encoders=encoders, device=device, skip="Serial", stages=False)
+
+
+if __name__ == "__main__":
+    typer.run(main)
