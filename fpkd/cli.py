@@ -225,7 +225,7 @@ def demo(
     as_json: JsonOption = False,
     debug: DebugOption = False,
 ) -> None:
-    """Generate a small corpus in IEMOCAP's layout, and run extract and fit on it."""
+    """Generate a small corpus, run extract and fit on it, and predict a new dialogue."""
     call("demo", scores.demo_tables, **locals())
 
 

@@ -67,8 +67,12 @@ def test_iemocaps_other_protocol_recomputes_only_the_prompts_that_change(iemocap
 
 
 def test_the_demo_keeps_to_its_folder_and_says_that_it_is_synthetic(tiny_paper, tmp_path):
-    assert "These scores describe synthetic data" in Ran("demo", "--encoders", tiny_paper).out
+    printed = Ran("demo", "--encoders", tiny_paper).out
+    assert "These scores describe synthetic data" in printed
+    assert printed.endswith("fpkd-demo/conversation.html\n")
     again = fpkd.demo(encoders=tiny_paper)
     assert again.extract.reused == dict.fromkeys(EVERY, again.extract.turns)
+    assert [turn.modalities for turn in again.prediction.turns] == [list(EVERY)] * 10
+    assert again.report.exists()
     assert again.fit.run == Path("fpkd-demo/runs/demo-002")
     assert [path.name for path in tmp_path.iterdir()] == ["fpkd-demo"]

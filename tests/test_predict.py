@@ -84,7 +84,7 @@ def test_one_head_can_be_chosen(trained):
     one, other, both = (chances(fpkd.predict(trained[0], ["Oh no.", "Yes!"], seed=seed)) for seed in (0, 1, None))
     assert (one + other) / 2 == pytest.approx(both, abs=1e-5)
     assert np.abs(one - other).max() > 1e-3
-    with pytest.raises(FpkdError, match="has no seed 7. Choose from: 0, 1"):
+    with pytest.raises(FpkdError, match=r"has no seed 7\. Choose from: 0, 1"):
         fpkd.Predictor(trained[0], seed=7)
 
 

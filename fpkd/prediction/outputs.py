@@ -19,13 +19,13 @@ VTT_HEADER = "WEBVTT - emotions predicted by fpkd"
 ENDINGS = (".csv", ".jsonl", ".vtt", ".html")
 
 
-def require_out(out: Path, inputs: Iterable[Path | None]) -> None:
+def require_out(out: Path, inputs: Iterable[Path | None], *, faces: bool) -> None:
     """Earlier predictions may be replaced, and nothing else."""
     require_choice("ending of --out", out.suffix.lower(), ENDINGS)
     if out.suffix.lower() == ".html":
         from fpkd.reports.page import require_page_path
 
-        require_page_path(out)
+        require_page_path(out, faces=faces)
     elif out.exists() and (any(path and path.exists() and out.samefile(path) for path in inputs) or not is_ours(out)):
         raise FpkdError(
             f"{out} exists, and is an input or holds something else than predictions. Choose another --out."

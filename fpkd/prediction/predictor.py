@@ -95,7 +95,7 @@ class Predictor:
         _check_options(path, cues, cutting)
         ending = file.suffix.lower() if file else ""
         if file:
-            require_out(file, [path, cues])
+            require_out(file, [path, cues], faces="video" in chosen)
         call = _Call(cutting, chosen, transcribe, explain or ending == ".html", Reporter(quiet=quiet))
 
         failed: dict[str, str] = {}

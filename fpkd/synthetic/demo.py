@@ -1,4 +1,4 @@
-"""`fpkd demo`: both stages, for real, on a corpus that it generates."""
+"""`fpkd demo`: both stages and a prediction, for real, on data that it generates."""
 
 import tempfile
 from dataclasses import dataclass
@@ -8,13 +8,18 @@ from fpkd.heads.fit import FitResult, fit
 from fpkd.heads.runs import free_name
 from fpkd.pipeline.extract import ExtractResult, extract
 from fpkd.pipeline.faces.support import require_face_support
+from fpkd.prediction.predict import predict
+from fpkd.prediction.results import Prediction
 from fpkd.reporter import Reporter
+from fpkd.reports.run import report
 
 
 @dataclass(frozen=True)
 class DemoResult:
     extract: ExtractResult
     fit: FitResult
+    prediction: Prediction
+    report: Path  # the run's
     caveat: str = (
         "These scores describe synthetic data: written dialogues, synthesised sound and drawn faces. "
         "They show that fpkd works here, and say nothing of how well it reads people."
@@ -26,7 +31,8 @@ def demo(
 ) -> DemoResult:
     """Keeps its corpus, cache and runs in `folder`, and reuses the first two when run again."""
     require_face_support()
-    from fpkd.synthetic.iemocap import write_iemocap  # it draws with OpenCV
+    from fpkd.synthetic.conversation import write_conversation  # these draw with OpenCV
+    from fpkd.synthetic.iemocap import write_iemocap
 
     folder = Path(folder).expanduser()
     corpus, cache = folder / "synthetic-iemocap", folder / "cache"
@@ -38,4 +44,9 @@ def demo(
             Path(scratch, "corpus").rename(corpus)
     extracted = extract("iemocap", root=corpus, cache=cache, encoders=encoders, name="demo", device=device, quiet=quiet)
     out = free_name(folder / "runs", "demo")
-    return DemoResult(extracted, fit("demo", encoders=encoders, cache=cache, out=out, device=device, quiet=quiet))
+    fitted = fit("demo", encoders=encoders, cache=cache, out=out, device=device, quiet=quiet)
+    video, subtitles, page = (folder / f"conversation.{ending}" for ending in ("webm", "srt", "html"))
+    if not video.exists():
+        write_conversation(video, subtitles)
+    prediction = predict(fitted.run, video, subtitles=subtitles, out=page, device=device, quiet=quiet)
+    return DemoResult(extracted, fitted, prediction, Path(report(fitted.run)["file"]))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import shlex
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from fpkd.reporter import counted
+from fpkd.terminal.predictions import prediction_tables
 from fpkd.terminal.summaries import extraction_tables
 from fpkd.terminal.tables import Cell, Interval, Spread, Table
 
@@ -59,8 +61,14 @@ def fit_tables(result: FitResult) -> list[Table]:
 def demo_tables(result: DemoResult) -> list[Table]:
     (scores,) = fit_tables(result.fit)
     cache = shlex.quote(str(result.extract.cache))
-    scores.below += ["", result.caveat, f"Refit without extracting again: fpkd fit --cache {cache} --modalities audio"]
-    return [*extraction_tables(result.extract), scores]
+    scores.below += [f"Refit without extracting again: fpkd fit --cache {cache} --modalities audio", ""]
+    (turns,) = prediction_tables(dataclasses.replace(result.prediction, out=None))
+    turns.below += [
+        result.caveat,
+        f"The run's report: {result.report}",
+        f"The conversation's, with its faces and sound: {result.prediction.out}",
+    ]
+    return [*extraction_tables(result.extract), scores, turns]
 
 
 def evaluation_tables(result: Evaluation) -> list[Table]:
