@@ -10,8 +10,11 @@ from support.media import hum, number_of, numbered, write_media
 
 from fpkd.cache.features import Cause
 from fpkd.cache.turn import Clip
+from fpkd.pipeline.decoder import decode
+from fpkd.pipeline.decoding import Job
 from fpkd.pipeline.faces.strip import face_strip
 from fpkd.pipeline.media import frames
+from fpkd.pipeline.media.container import sure_duration
 from fpkd.pipeline.media.frames import choose_frames, read_frames
 
 FRAMES = [numbered(number) for number in range(200)]
@@ -105,10 +108,39 @@ def test_skipping_in_an_avi_gives_the_frames_of_a_full_decode(avi, numbers):
 
 
 def test_an_avi_is_decoded_only_near_the_wanted_frames(avi, monkeypatch):
-    decode, packets = frames._decoded, []
-    monkeypatch.setattr(frames, "_decoded", lambda stream, packet: packets.append(packet) or decode(stream, packet))
+    decoded, packets = frames._decoded, []
+    monkeypatch.setattr(frames, "_decoded", lambda stream, packet: packets.append(packet) or decoded(stream, packet))
     assert number_of(read(avi[0], (7, 7.04), count=1)[0][0]) == 175
     assert len(packets) < 50
+
+
+def test_a_lost_frame_in_an_avi_moves_no_other(tmp_path):
+    path = write_media(tmp_path / "a.avi", FRAMES, **VIDEOS["b-frames.avi"])
+    with av.open(str(path)) as container:
+        lost = [bytes(packet) for packet in container.demux()][32]
+    path.write_bytes(path.read_bytes().replace(lost, bytes(len(lost))))
+    assert [number_of(picture) for picture in read(path, (1.6, 8))[0]] == [60, 100, 140, 180]
+
+
+@given(
+    st.sampled_from(["mp4", "mkv", "avi", "flv"]), st.floats(0, 1), st.binary(min_size=1, max_size=40), st.booleans()
+)
+def test_a_damaged_file_gives_each_turn_a_result(tmp_path_factory, ending, share, noise, is_cut):
+    path = tmp_path_factory.getbasetemp() / f"damaged.{ending}"
+    content = write_media(path, FRAMES[:10], hum(0.4)[None]).read_bytes()
+    place = int(share * len(content))
+    path.write_bytes(content[:place] + noise + (b"" if is_cut else content[place + len(noise) :]))
+    clips = {"whole": Clip(str(path)), "part": Clip(str(path), 0.1, 0.3)}
+    for count in (None, 2):
+        assert sorted(key for key, _ in decode(Job(str(path), clips, count))) == ["part", "whole"]
+
+
+def test_a_broadcast_may_gain_a_stream(tmp_path):
+    path = write_media(tmp_path / "a.ts", FRAMES)
+    late = write_media(tmp_path / "b.ts", (), hum()[None], muxer={"mpegts_start_pid": "300"})
+    path.write_bytes(path.read_bytes() + late.read_bytes())
+    assert [number_of(picture) for picture in read(path)[0]] == [25, 75, 125, 175]
+    assert sure_duration(str(path)) == pytest.approx(8, abs=0.2)
 
 
 def test_a_file_too_large_to_keep_gives_the_same_frames(tmp_path, monkeypatch):

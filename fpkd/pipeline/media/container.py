@@ -1,5 +1,6 @@
 """Opening a media file as that one local file and nothing else."""
 
+import contextlib
 import os
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, TypeVar, cast
@@ -43,7 +44,12 @@ def packets_of(stream: av.stream.Stream) -> Iterator[Any]:
     container = cast(InputContainer, stream.container)
     for other in container.streams:
         other.discard = Discard.default if other.index == stream.index else Discard.all
-    return container.demux(stream)
+    return _demux(container, stream)
+
+
+def _demux(container: InputContainer, *streams: av.stream.Stream) -> Iterator[Any]:
+    with contextlib.suppress(IndexError):  # PyAV's, after the last packet, if a broadcast gained a stream on the way
+        yield from container.demux(*streams)
 
 
 def origin(container: InputContainer) -> float:
@@ -87,8 +93,8 @@ def stated_seconds(container: InputContainer) -> float | None:
 def _packet_seconds(container: InputContainer) -> float:
     """The last time stamp, or a stream's packets end to end, as the stamps of joined files start again."""
     zero, last, sums = origin(container), 0.0, [0.0] * len(container.streams)
-    for packet in container.demux():
-        if packet.pts is not None and packet.stream_index < len(sums):
+    for packet in _demux(container):
+        if packet.pts is not None:
             tick, length = float(packet.time_base or 0), packet.duration or 0
             last = max(last, (packet.pts + length) * tick - zero)
             sums[packet.stream_index] += length * tick

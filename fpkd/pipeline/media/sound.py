@@ -138,7 +138,7 @@ def read_blocks(container: InputContainer, balance: Balance | None = None) -> It
             samples = samples.reshape(frame.samples, -1)
             if balance and len(weights) == 2:
                 balance.hear(samples)
-            yield Block(samples, weights if len(weights) <= 2 or weights.any() else _even_weights(samples))
+            yield Block(samples, weights if weights.any() else _even_weights(samples))
             position += frame.samples
 
 
