@@ -63,7 +63,7 @@ class Head:
         passages = self.passages[split]
         groups = grouped(passages if order is None else [passages[place] for place in order], BATCH_TURNS)
         turns = [np.concatenate([passage.turns for passage in group]) for group in groups]
-        loader = DataLoader(self.rows, batch_sampler=turns, pin_memory=self.device.type == "cuda")
+        loader = DataLoader(self.rows, batch_sampler=map(list, turns), pin_memory=self.device.type == "cuda")
         for step, (values, masks, speakers, labels) in enumerate(loader):
             batch = Batch(
                 turns[step],

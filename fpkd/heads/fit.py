@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from fpkd.cache.folder import DEFAULT_CACHE
 from fpkd.cache.turn import Modality
+from fpkd.heads.batches import Dialogues
 from fpkd.heads.causality import proves_causal
 from fpkd.heads.metrics import Scores, score
 from fpkd.heads.predictions import Predictions
@@ -19,7 +20,7 @@ from fpkd.heads.published import PaperFigure, paper_figure
 from fpkd.heads.runs import new_run, save_head, turn_identities, write_metrics, write_record
 from fpkd.heads.settings import FitSettings, gather_settings
 from fpkd.heads.splits import Fold, Places
-from fpkd.heads.training import FUSED, Trained, train
+from fpkd.heads.training import FUSED, Trained, schedule, train
 from fpkd.heads.trials import dev_scores, for_each_seed, takes_dev_back, trials
 from fpkd.reporter import Reporter
 
@@ -80,9 +81,7 @@ def fit_problem(
     present = {modality: feature.present for modality, feature in problem.features.items()}
     with (
         new_run(out, f"{problem.index.dataset}-{settings.head}") as run,
-        reporter.progress(
-            title, len(division.folds) * settings.seeds * (1 + takes_dev_back(problem, settings)), "head"
-        ) as bar,
+        reporter.progress(title, _all_epochs(problem, settings), "epoch") as bar,
     ):
         predictions, dev, heads = _train_heads(problem, settings, run, bar)
         test = np.concatenate([fold.test for fold in division.folds])
@@ -119,6 +118,13 @@ def fit_problem(
         record = {"device": str(problem.device), "classes": classes, "causal": result.causal, "heads": heads}
         write_record(run, settings, record | problem.provenance | {"seen": sorted(seen - {""})})
     return result
+
+
+def _all_epochs(problem: Problem, settings: FitSettings) -> int:
+    folds, dialogues = problem.division.folds, Dialogues(problem.turns, {}, settings, problem.device)
+    lessons = [fold.train for fold in folds]
+    lessons += [np.union1d(fold.train, fold.dev) for fold in folds if takes_dev_back(problem, settings)]
+    return settings.seeds * sum(schedule(dialogues.passages(turns), turns, settings)[1] for turns in lessons)
 
 
 def _train_heads(
@@ -164,9 +170,8 @@ def _final_heads(problem: Problem, fold: Fold, places: Places, settings: FitSett
     def finish(seed: int) -> _Final:
         trained, on_dev = found[seed]
         if takes_dev_back(problem, settings):
-            trained = train(problem, lesson, settings, seed, dev=None, keep_best=False)
+            trained = train(problem, lesson, settings, seed, dev=None, keep_best=False, after_epoch=bar.update)
             trained.inherit(found[seed].trained)
-            bar.update()
         predicted = trained.predict(lesson.dialogues, places, problem.classes)
         is_causal = proves_causal(trained.head, lesson.dialogues, fold.train, len(trained.classes))
         return _Final(trained, on_dev, predicted, is_causal)

@@ -143,7 +143,14 @@ def _seeded_head(problem: Problem, lesson: Lesson, settings: FitSettings, seed: 
 
 
 def train(
-    problem: Problem, lesson: Lesson, settings: FitSettings, seed: int, *, dev: Places | None, keep_best: bool
+    problem: Problem,
+    lesson: Lesson,
+    settings: FitSettings,
+    seed: int,
+    *,
+    dev: Places | None,
+    keep_best: bool,
+    after_epoch: Callable[[], object],
 ) -> Trained:
     """Given `dev`, it scores each epoch there, keeps the best if asked to, and calibrates."""
     dialogues = lesson.dialogues
@@ -157,6 +164,7 @@ def train(
         trained = Trained(head, lesson.scalers, [problem.classes[label] for label in lesson.known])
         best, best_state = (-1.0, 0.0), None
         for classification, feature in _epochs(trained, dialogues, lesson.turns, outputs(lesson.turns), settings, seed):
+            after_epoch()
             if dev is None:
                 trained.curve.append(Epoch(classification, feature))
                 continue
@@ -174,7 +182,7 @@ def train(
     return trained
 
 
-def _schedule(passages: list[Passage], turns: Places, settings: FitSettings) -> tuple[int, int]:
+def schedule(passages: list[Passage], turns: Places, settings: FitSettings) -> tuple[int, int]:
     """The batch size and the number of epochs. Unless set, a small corpus gets smaller batches and more epochs."""
     batch_size = settings.batch_size or int(np.clip(len(turns) // BATCHES_AN_EPOCH, *BATCH_SIZES))
     steps = len(grouped(passages, batch_size))
@@ -195,7 +203,7 @@ def _epochs(
     targets = torch.zeros(len(dialogues), dtype=torch.long)
     targets[turns] = labels
     passages, shuffler = dialogues.passages(turns), np.random.default_rng(seed)
-    batch_size, epochs = _schedule(passages, turns, settings)
+    batch_size, epochs = schedule(passages, turns, settings)
     trained.batch_size = batch_size
     optimiser = Optimiser(head, settings.weight_decay)
     for epoch in range(epochs):

@@ -33,13 +33,17 @@ def for_each_seed(problem: Problem, settings: FitSettings, work: Callable[[int],
 
 
 def trials(
-    problem: Problem, lesson: Lesson, dev: Places, settings: FitSettings, done: Callable[[], object] = lambda: None
+    problem: Problem,
+    lesson: Lesson,
+    dev: Places,
+    settings: FitSettings,
+    after_epoch: Callable[[], object] = lambda: None,
 ) -> dict[int, Trial]:
     """By seed. No test turn's label is read, and none is predicted."""
+    keep_best = not takes_dev_back(problem, settings)
 
     def trial(seed: int) -> Trial:
-        trained = train(problem, lesson, settings, seed, dev=dev, keep_best=not takes_dev_back(problem, settings))
-        done()
+        trained = train(problem, lesson, settings, seed, dev=dev, keep_best=keep_best, after_epoch=after_epoch)
         return Trial(trained, trained.predict(lesson.dialogues, dev, problem.classes)[FUSED])
 
     return for_each_seed(problem, settings, trial)

@@ -43,7 +43,7 @@ class Made:
     def places(self, split):
         return [place for place, turn in enumerate(self.turns) if turn.split == split]
 
-    def write(self, folder, dataset="made", source=None, model="noise"):
+    def write(self, folder, dataset="made", source=None, model="noise", shards=1):
         cache = Cache(folder)
         cache.create()
         columns = {}
@@ -53,8 +53,10 @@ class Made:
             entries = [
                 Absent(Cause.NOT_GIVEN) if n in gone else digest(row.tobytes().hex()) for n, row in enumerate(values)
             ]
-            pairs = zip(entries, values.astype(np.float16), strict=True)
-            cache.store(fingerprint).write({key: Feature(row) for key, row in pairs if isinstance(key, str)})
+            pairs = list(zip(entries, values.astype(np.float16), strict=True))
+            store = cache.store(fingerprint)
+            for shard in range(shards):  # as after an extraction, neighbouring turns lie in different ones
+                store.write({key: Feature(row) for key, row in pairs[shard::shards] if isinstance(key, str)})
             columns[modality] = Column(fingerprint, {"model": "noise"}, {}, entries)
         source = source or Source("manifest", "made.csv", sorted({turn.label for turn in self.turns if turn.label}))
         Index(dataset, "noise", source, self.turns, columns).write(cache.index_path(dataset, "noise"))
