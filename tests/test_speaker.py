@@ -1,5 +1,6 @@
 """Choosing the face that speaks, and rejecting what is no face."""
 
+import cv2
 import numpy as np
 import pytest
 from support.media import ANNA, BEN, scene
@@ -79,6 +80,17 @@ def test_a_neighbour_lends_no_mesh():
     assert mesh.find_mesh(picture, face) is not None
     assert face_meshes(aligned_crop(picture, beside, mesh.MESH_CROP_WIDTH))
     assert mesh.find_mesh(picture, beside) is None
+
+
+@pytest.mark.parametrize("seed", [1106, 1117, 1197])
+def test_an_ornament_is_no_face_though_face_mesh_fits_it(seed):
+    picture = scene(background=70)
+    cv2.ellipse(picture, (213, 120), (32, 42), 0, 0, 360, (150, 100, 70), -1)
+    for x, y in np.random.default_rng(seed).integers(-22, 23, (7, 2)).tolist():
+        cv2.circle(picture, (213 + x, 120 + y), 5, (30, 20, 20), -1)
+    (face,) = detect_faces(picture)
+    assert mesh.find_mesh(picture, face) is not None
+    assert face_strip([picture] * 4).cause == Cause.NO_FACE
 
 
 def test_the_talker_is_chosen_side_by_side(real_data):

@@ -17,16 +17,21 @@ def find_people(pictures: Sequence[Picture]) -> list[Track]:
     people = []
     for track in link_tracks(pictures, [detect_faces(picture) for picture in pictures]):
         if confirmed := {frame for frame, face in track.items() if _is_face(pictures[frame], face)}:
-            # A true profile can fail the second look, so the person's other frames vouch for it.
-            people.append({frame: face for frame, face in track.items() if frame in confirmed or is_profile(face)})
+            # Once there is a person, less will do. Alone, a lamp passes for a profile, and Face Mesh fits a wheel.
+            people.append(
+                {
+                    frame: face
+                    for frame, face in track.items()
+                    if frame in confirmed or is_profile(face) or find_mesh(pictures[frame], face) is not None
+                }
+            )
     return people
 
 
 def _is_face(picture: Picture, face: Face) -> bool:
-    """A doubtful face must be found again in close-up: by BlazeFace, which knows profiles, or else by Face Mesh."""
+    """A doubtful face must be found again in close-up."""
     if face.score >= SURE_SCORE:
         return True
     centre, face_pixels = CROP_PIXELS * (1 + 1j) / 2, CROP_PIXELS / CLOSE_UP_WIDTH
     found = detect_faces(aligned_crop(picture, face, CLOSE_UP_WIDTH))
-    is_found = any(abs(other.centre - centre) < MAX_OFFSET * face_pixels for other in found)
-    return is_found or find_mesh(picture, face) is not None
+    return any(abs(other.centre - centre) < MAX_OFFSET * face_pixels for other in found)
