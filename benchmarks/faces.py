@@ -39,7 +39,7 @@ def accuracy(videos: list[Trial], frames: int) -> str:
         for group in ("all", f"side: {trial.side}", f"size: {trial.size}"):
             hits[group].append(row)
     table = [[group, len(rows), *100 * np.mean(rows, 0)] for group, rows in sorted(hits.items())]
-    return tabulate(table, ["talker chosen, %", "videos", *RULES], floatfmt=".1f")
+    return str(tabulate(table, ["talker chosen, %", "videos", *RULES], floatfmt=".1f"))
 
 
 def cost(clips: Iterable[list[Picture]]) -> list[float]:
