@@ -27,7 +27,7 @@ def test_a_disk_that_fills_up_stops_the_extraction_and_keeps_its_shards(extract)
             resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))  # a write now fails part of the way through
 
         Store.write, fpkd.cache.store.SHARD_BYTES = filling, 10 * 64
-        with pytest.raises(fpkd.FpkdError, match=r"Can't write to fpkd-cache/features/text-.* Make room and run"):
+        with pytest.raises(fpkd.FpkdError, match=r"Can't write to .*/features/text-.* Make room and run"):
             extract()
 
     assert status_of(work) == 0

@@ -23,7 +23,8 @@ KILLS = int(os.environ.get("FPKD_TEST_KILLS", 5))
 SHARD_BYTES = 400
 TURNS_A_SHARD = 7  # the most that it takes to fill one: a text feature has 64 bytes
 STOP_SECONDS = 20
-WATCHED = tuple(str(Path(fpkd.__file__).parent / part) for part in ("cache/files", "pipeline/extract", "pipeline/comp"))
+MODULES = ("cache/files", "cache/shards", "pipeline/attempt", "pipeline/extract", "pipeline/extractor")
+WATCHED = {str(Path(fpkd.__file__).parent / f"{module}.py") for module in MODULES}
 
 
 def traced(extract, kill_at=None):
@@ -42,7 +43,7 @@ def traced(extract, kill_at=None):
             add(*arguments)
 
         store.SHARD_BYTES, ShardWriter.add = SHARD_BYTES, counting
-        sys.settrace(lambda frame, *_: on_line if frame.f_code.co_filename.startswith(WATCHED) else None)
+        sys.settrace(lambda frame, *_: on_line if frame.f_code.co_filename in WATCHED else None)
         extract()
 
     assert status_of(work) == (-signal.SIGKILL if kill_at else 0)
