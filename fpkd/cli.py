@@ -59,7 +59,15 @@ def extract(
         Option(metavar="NAME", help="IEMOCAP: 6-class (default) or 4-class. MELD: emotion (default) or sentiment."),
     ] = None,
     name: Annotated[str | None, Option(help="The name by which fit knows this dataset.")] = None,
-    device: DeviceOption = "auto",
+    transcribe: Annotated[bool, Option("--transcribe", help="Have Whisper fill the turns' empty text.")] = False,
+    transcriber: TranscriberOption = None,
+    language: LanguageOption = None,
+    device: Annotated[
+        str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:N or mps. Several GPUs: cuda:0,cuda:1.")
+    ] = "auto",
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="A Dask scheduler, whose workers see the same files.")
+    ] = None,
     precision: Annotated[str, Option(metavar="NAME", help="auto, float32, bfloat16 or float16.")] = "auto",
     meld_clips: Annotated[
         str, Option(metavar="RULE", help="Of a MELD clip's two cuts: the one matching the CSV's times, or plain.")

@@ -1,11 +1,13 @@
 """The decoder processes."""
 
 import os
+import time
 
 import psutil
 import pytest
 import soundfile
 from support.media import hum
+from support.processes import FORK, PATIENCE, forked
 
 from fpkd.cache.features import Absent, Cause
 from fpkd.cache.turn import Clip
@@ -68,3 +70,19 @@ def test_a_crash_in_a_long_file_costs_the_turn_in_hand(sound):
         found = dict([*first, *results])
     assert len(found) == 200
     assert [result.cause for result in found.values() if isinstance(result, Absent)] == [Cause.DECODER_FAILED]
+
+
+def test_a_decoder_that_hangs_ends_with_its_parent(tmp_path, sound):
+    os.mkfifo(tmp_path / "stuck.wav")
+    started = FORK.Event()
+
+    def work():
+        with Decoders([job(sound), job(tmp_path / "stuck.wav")], 1) as decoders:
+            for _ in decoders:
+                time.sleep(0.2)  # for the next job to reach the decoder
+                started.set()
+
+    with forked(work) as parent:
+        assert started.wait(PATIENCE)
+        (decoder,) = psutil.Process(parent.pid).children()
+    assert not psutil.wait_procs([decoder], 10)[1] or decoder.status() == psutil.STATUS_ZOMBIE

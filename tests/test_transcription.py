@@ -1,14 +1,18 @@
 """Recordings with no transcript, heard by a real Whisper."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 from support.media import ANNA, scene, write_media
+from support.runs import write_manifest
 
 import fpkd
 from fpkd.pipeline.speech import MIN_TICKS, TICKS_A_SECOND, windows
+from fpkd.pipeline.transcription import Listener
 
 WHISPER = "openai/whisper-base"
 RATE = 16000
@@ -84,3 +88,21 @@ def test_windows_cover_the_speech_once_and_fit_whisper(stretches):
         covered[first:stop] += 1
     assert covered.max(initial=0) <= 1
     assert covered[active].all()
+
+
+def test_extract_fills_empty_text_once_and_forget_removes_it(speech, tiny_paper, monkeypatch):
+    soundfile.write("quiet.wav", np.zeros(RATE), RATE)
+    rows = zip(("Ben", "Anna", "Ben", "Ben"), ("", "", "As typed.", ""), (*speech, speech[0], "quiet.wav"), strict=True)
+    write_manifest(Path("calls.csv"), [dict(zip(("speaker", "text", "audio"), row, strict=True)) for row in rows])
+    options = {"encoders": tiny_paper, "transcribe": True, "transcriber": WHISPER}
+    result = fpkd.extract("calls.csv", **options)
+    assert f"Whisper ({WHISPER}) transcribed 2 turns, and may err: English 2." in result.notices
+    kids, dogs, typed, quiet = fpkd.open_cache().turns
+    assert ("talking" in kids.text, "sitting" in dogs.text, typed.text, quiet.text) == (True, True, "As typed.", "")
+    assert (kids.extra, typed.extra) == ({"transcribed_from": "English"}, {})
+
+    monkeypatch.setattr(Listener, "transcriber", None)
+    assert fpkd.extract("calls.csv", **options).reused["text"] == 3
+    fpkd.cache_forget(speaker="Anna", delete=True)
+    kept = "".join(path.read_text() for path in Path("fpkd-cache/transcripts").iterdir())
+    assert ("talking" in kept, "sitting" in kept) == (True, False)

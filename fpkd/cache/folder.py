@@ -11,6 +11,7 @@ from fpkd.cache.index import Index, manifest_name, plain_name
 from fpkd.cache.memo import FileMemo
 from fpkd.cache.shards import MARK, mend_shard, shards_in
 from fpkd.cache.store import Fingerprint, Store
+from fpkd.cache.transcripts import Transcripts
 from fpkd.errors import FpkdError
 
 DEFAULT_CACHE = Path("fpkd-cache")
@@ -43,6 +44,9 @@ class Cache:
 
     def memo(self) -> FileMemo:
         return FileMemo(self.folder / "file-memo.json")
+
+    def transcripts(self) -> Transcripts:
+        return Transcripts(self.folder / "transcripts")
 
     def store(self, fingerprint: Fingerprint) -> Store:
         return Store(self.features, fingerprint)

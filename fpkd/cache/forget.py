@@ -75,6 +75,7 @@ def cache_forget(
     sweep = Sweep(folder)
     kept = {key for index in after.values() for column in index.columns.values() for key in column.keys if key}
     sweep.add_shards(folder.shards(), lambda store: kept)
+    sweep.add_transcripts(after.values())
     sweep.add_files([*partial_files(folder), *folder.masked_lists()])
     changed = [path for path in after if after[path] is not before[path] and sweep.may_change(path)]
     sweep.add_files(path for path in changed if not after[path].turns)

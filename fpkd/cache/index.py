@@ -40,6 +40,7 @@ class Source:
     deviations: list[str] = field(default_factory=list)  # from the benchmark's turns
     choices: dict[str, str] = field(default_factory=dict)  # made where published work differs
     content: str | None = None  # a manifest's hash
+    transcriber: str | None = None  # the Whisper that filled its empty text
 
 
 @dataclass(frozen=True)

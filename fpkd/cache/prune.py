@@ -38,6 +38,7 @@ def cache_prune(cache: str | Path = DEFAULT_CACHE, *, delete: bool = False) -> P
         )
     else:
         sweep.add_shards(shards, used.get)
+        sweep.add_transcripts(indexes.values())
     is_idle = not any(index.command for index in indexes.values())
     for path in partials:
         with suppress(FileNotFoundError):

@@ -10,6 +10,7 @@ from fpkd.cache.folder import Cache
 from fpkd.cache.index import Index
 from fpkd.cache.shards import MARK, DamagedShardError, read_contents, rewrite_shard, shards_in
 from fpkd.cache.store import FINGERPRINT_FILE
+from fpkd.cache.transcripts import Heard
 
 
 @dataclass
@@ -28,6 +29,7 @@ class Sweep:
     links: list[Path] = field(default_factory=list)  # what would have been changed, but for a link
     _files: list[Path] = field(default_factory=list)
     _thinned: dict[Path, set[str]] = field(default_factory=dict)  # the keys that each shard loses
+    _transcripts: dict[str, Heard] = field(default_factory=dict)  # written again, as the files that held them go
 
     def may_change(self, path: Path) -> bool:
         below = path.relative_to(self.cache.folder)
@@ -47,11 +49,20 @@ class Sweep:
             with suppress(FileNotFoundError):
                 self._add_shard(path, wanted(path.parent.name))
 
+    def add_transcripts(self, indexes: Iterable[Index]) -> None:
+        """Whisper's words go unless a turn of `indexes` has them."""
+        transcripts = self.cache.transcripts()
+        kept = transcripts.among({turn.text for index in indexes for turn in index.turns})
+        if len(kept) < len(transcripts.heard) or transcripts.has_damage:
+            self.add_files(transcripts.files)
+            self._transcripts = kept
+
     def run(self) -> None:
         for path in self._files:  # these first, to make room on a full disk
             path.unlink(missing_ok=True)
             if path.suffix == ".h5":
                 path.with_suffix(MARK).unlink(missing_ok=True)
+        self.cache.transcripts().add(self._transcripts)
         for path, keys in self._thinned.items():
             with suppress(FileNotFoundError):
                 rewrite_shard(path, keys)
@@ -85,7 +96,7 @@ class Sweep:
 
 def partial_files(cache: Cache) -> list[Path]:
     """Those that a process is writing, or was when it was killed."""
-    folders = [cache.folder, *cache.folder.glob("extractions/*"), *cache.stores()]
+    folders = [cache.folder, cache.folder / "transcripts", *cache.folder.glob("extractions/*"), *cache.stores()]
     return [path for folder in folders for path in folder.glob(".*.partial") if PARTIAL.fullmatch(path.name)]
 
 

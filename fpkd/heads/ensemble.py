@@ -59,10 +59,10 @@ class Ensemble:
                     votes.append(probabilities)
                     face_weights += [] if weights[0] is None else [weights[0]]
             whole, *without = np.mean(votes, axis=0)
-            weights = np.mean(face_weights, axis=0) if face_weights else None
+            attention = np.mean(face_weights, axis=0) if face_weights else None
             for row in np.flatnonzero(frame.is_target.cpu().numpy()):
                 changed = {modality: found[row] for modality, found in zip(hidden, without, strict=True)}
-                yield Verdict(int(frame.turns[row]), whole[row], changed, None if weights is None else weights[row])
+                yield Verdict(int(frame.turns[row]), whole[row], changed, None if attention is None else attention[row])
 
     def _filled(
         self, frame: Batch, inputs: Mapping[Modality, tuple[torch.Tensor, torch.Tensor]], hidden: Modality | None
@@ -78,8 +78,8 @@ class Ensemble:
         probabilities = np.zeros((len(batch.turns), len(self.classes)), np.float32)
         own = (output.logits.float() / trained.temperature).softmax(1).cpu().numpy()
         probabilities[:, [self.classes.index(name) for name in trained.classes]] = own
-        has_weights = self._settings.fpa and output.face_weights is not None
-        return probabilities, output.face_weights.float().cpu().numpy() if has_weights else None
+        weights = output.face_weights if self._settings.fpa else None
+        return probabilities, None if weights is None else weights.float().cpu().numpy()
 
 
 def head_inputs(

@@ -7,8 +7,8 @@ from typing import Any
 
 from fpkd.devices import choose_device, fastest_precision
 from fpkd.errors import FpkdError
-from fpkd.pipeline.compute import shared_precision
 from fpkd.pipeline.fingerprints import CODE_VERSIONS
+from fpkd.pipeline.local import shared_precision
 from fpkd.pipeline.worker import Lot, Outcome, Worker
 from fpkd.reporter import Reporter
 
@@ -55,7 +55,7 @@ class Cluster:
         except (self._dask.KilledWorker, self._dask.CancelledError) as error:
             raise FpkdError(
                 f"The cluster stopped short: {error}\n"
-                "See the workers' logs, and their memory limit. What is finished is cached, and the same command resumes."
+                "See the workers' logs and memory limit. What is finished is cached, and the same command resumes."
             ) from error
         return outcome
 

@@ -1,78 +1,47 @@
-"""Sharing an extraction among this machine's devices."""
+"""Having a plan carried out, on this machine or on a cluster."""
 
-import contextlib
-import queue
-import threading
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from typing import Any
+from typing import TYPE_CHECKING
 
 from fpkd.cache.features import Absent
-from fpkd.devices import choose_device, fastest_precision, usable_cores
 from fpkd.pipeline.decoding import tell_blended
-from fpkd.pipeline.extractor import Extractor
 from fpkd.pipeline.plan import Plan
-from fpkd.pipeline.worker import Lot, Outcome, Worker
 from fpkd.reporter import Reporter
 
+if TYPE_CHECKING:
+    from fpkd.pipeline.cluster import Cluster
+    from fpkd.pipeline.local import Devices
 
-class _StoppedError(Exception):
-    pass
 
+class Crew:
+    """It imports torch, or joins the cluster, only once there is work. An unchanged rerun does neither."""
 
-class Devices:
-    def __init__(self, names: str) -> None:
-        """`names` is one device, or several with commas between."""
-        self._names = [name.strip() for name in names.split(",")]
+    def __init__(self, device: str, scheduler: str | None, reporter: Reporter) -> None:
+        self._device, self._scheduler, self._reporter = device, scheduler, reporter
+        self._joined: Devices | Cluster | None = None
 
     def fastest_precision(self) -> str:
-        return shared_precision({fastest_precision(choose_device(name)) for name in self._names})
+        return self._workers().fastest_precision()
 
-    def fill(self, lot: Lot, advance: Callable[[int], object]) -> Outcome:
-        if len(self._names) == 1:
-            with contextlib.closing(Worker(self._names[0])) as worker:
-                return worker.fill(lot, lambda: advance(1))
-        lots: queue.SimpleQueue[Lot | None] = queue.SimpleQueue()
-        for part in [*lot.divided(len(self._names)), *[None] * len(self._names)]:
-            lots.put(part)
-        outcome, stop, lock = Outcome(), threading.Event(), threading.Lock()
+    def compute(self, plan: Plan) -> dict[str, Absent]:
+        """Fills the plan's store. Returns the failures that may pass, which are tried again next time."""
+        from fpkd.pipeline.worker import Lot
 
-        def step() -> None:
-            if stop.is_set():
-                raise _StoppedError
-            with lock:
-                advance(1)
+        store, workers = plan.store, self._workers()
+        lot = Lot(plan.checkpoint, plan.settings, dict(store.fingerprint), store.folder.parent.absolute(), plan.todo)
+        with self._reporter.progress(plan.checkpoint.modality, len(plan.todo)) as bar:
+            outcome = workers.fill(lot, bar.update)
+        tell_blended(outcome.blended, "a channel column", self._reporter)
+        return outcome.failures
 
-        def work(name: str) -> None:
-            with contextlib.closing(Worker(name, usable_cores() // len(self._names))) as worker:
-                for part in iter(lots.get, None):
-                    found = worker.fill(part, step)
-                    with lock:
-                        outcome.add(found)
+    def close(self) -> None:
+        if self._joined:
+            self._joined.close()
 
-        with ThreadPoolExecutor(len(self._names)) as pool:
-            try:
-                for done in as_completed([pool.submit(work, name) for name in self._names]):
-                    done.result()
-            finally:
-                stop.set()
-        return outcome
+    def _workers(self) -> "Devices | Cluster":
+        from fpkd.pipeline.cluster import Cluster
+        from fpkd.pipeline.local import Devices
 
-
-def shared_precision(fastest: set[str]) -> str:
-    """A modality has one precision, and float32 is the only one that no device has to emulate."""
-    return fastest.pop() if len(fastest) == 1 else "float32"
-
-
-def compute(plan: Plan, device: str, reporter: Reporter) -> dict[str, Absent]:
-    """Fills the plan's store. Returns the failures that may pass, which are tried again next time."""
-    store = plan.store
-    lot = Lot(plan.checkpoint, plan.settings, dict(store.fingerprint), store.folder.parent.absolute(), plan.todo)
-    with reporter.progress(plan.checkpoint.modality, len(plan.todo)) as bar:
-        outcome = Devices(device).fill(lot, bar.update)
-    tell_blended(outcome.blended, "a channel column", reporter)
-    return outcome.failures
-
-
-def load_encoder(plan: Plan, device_name: str) -> Any:
-    return Extractor(plan.checkpoint, plan.settings, device_name, plan.store.fingerprint["precision"]).encoder
+        if not self._joined:
+            where = self._scheduler
+            self._joined = Cluster(where, self._device, self._reporter) if where else Devices(self._device)
+        return self._joined

@@ -3,7 +3,9 @@
 import errno
 import os
 import pickle
+import select
 import sys
+import threading
 import traceback
 from collections.abc import Iterator
 
@@ -12,6 +14,7 @@ import av
 from fpkd.cache.features import Absent, Cause
 from fpkd.errors import FpkdError
 from fpkd.pipeline.decoding import Blended, Decoded, Job
+from fpkd.pipeline.limits import TooMuchSilenceError
 from fpkd.pipeline.media.channels import Balance
 from fpkd.pipeline.media.frames import read_frames
 from fpkd.pipeline.media.sound import read_sounds
@@ -25,6 +28,8 @@ def decode(job: Job, balance: Balance | None = None) -> Iterator[Decoded]:
         for key, result in _read(job, balance):
             left.remove(key)
             yield key, result
+    except TooMuchSilenceError as error:
+        yield from ((key, Absent(Cause.TOO_LARGE, str(error))) for key in left)
     except (av.FFmpegError, OSError) as error:
         # The system's errors, such as a network disk's, may pass. EINVAL is FFmpeg seeking outside a file cut short.
         is_content = isinstance(error, av.FFmpegError) or error.errno == errno.EINVAL
@@ -46,7 +51,16 @@ def _read(job: Job, balance: Balance | None) -> Iterator[Decoded]:
             yield key, pictures if isinstance(pictures, Absent) else face_strip(pictures)
 
 
+def _end_with_parent() -> None:
+    """A parent that is killed closes this process's input, which a decoder that hangs would never notice."""
+    closed = select.poll()
+    closed.register(sys.stdin, select.POLLHUP)
+    closed.poll()
+    os._exit(1)
+
+
 def serve() -> None:
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # so that a library's printing can't garble the replies
 
@@ -54,7 +68,7 @@ def serve() -> None:
         pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
         replies.flush()
 
-    while True:  # until the parent kills it, or dies and so closes its input
+    while True:
         job = pickle.load(sys.stdin.buffer)
         try:
             balance = None if all(clip.channel for clip in job.clips.values()) else Balance()

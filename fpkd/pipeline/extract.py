@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fpkd.cache.features import Cause
@@ -13,6 +14,7 @@ from fpkd.cache.turn import MODALITIES, Modality, parse_modalities
 from fpkd.errors import FpkdError, require_choice
 from fpkd.pipeline.attempt import Attempt, command_line
 from fpkd.pipeline.checkpoints import find_checkpoint
+from fpkd.pipeline.compute import Crew
 from fpkd.pipeline.corpora import read_corpus
 from fpkd.pipeline.corpora.corpus import Corpus
 from fpkd.pipeline.faces.support import require_face_support
@@ -20,6 +22,8 @@ from fpkd.pipeline.masked import masked_turns, too_many_faults, write_list
 from fpkd.pipeline.plan import PRECISIONS, Plan, carried_over, discard_changed, gather_inputs, make_plan, why_computed
 from fpkd.pipeline.presets import Encoders, load_encoders
 from fpkd.pipeline.sizes import require_space
+from fpkd.pipeline.transcription import DEFAULT_TRANSCRIBER, LANGUAGE_COLUMN, Listener, tell_languages
+from fpkd.pipeline.wordless import transcribed
 from fpkd.reporter import Reporter
 
 
@@ -66,7 +70,11 @@ def extract(
     modalities: str | Iterable[str] | None = None,
     protocol: str | None = None,
     name: str | None = None,
+    transcribe: bool = False,
+    transcriber: str | Path | None = None,
+    language: str | None = None,
     device: str = "auto",
+    scheduler: str | None = None,
     precision: str = "auto",
     meld_clips: str = "matching",
     allow_missing: bool = False,
@@ -76,6 +84,8 @@ def extract(
     """Caches the features of `dataset`: "iemocap", "meld" or a manifest's path. The options are the command's."""
     options, began = dict(locals()), time.monotonic()
     require_choice("precision", precision, ("auto", *PRECISIONS))
+    if (transcriber or language) and not transcribe:
+        raise FpkdError("--transcriber and --language go with --transcribe.")
     named = None if modalities is None else parse_modalities(modalities)
     command = command_line(options | {"modalities": named and ",".join(named)}, extract.__kwdefaults__ or {})
     encoders_name, chosen = load_encoders(encoders)
@@ -88,17 +98,30 @@ def extract(
         _refuse_namesake(previous, corpus)
     for deviation in corpus.source.deviations:
         reporter.notice(f"Scores will not be comparable with published ones: {deviation}.")
+    for notice in corpus.notices:
+        reporter.notice(notice)
+    if transcribe:  # Whisper runs here, also where a cluster does the rest
+        own_device = "auto" if scheduler else device.partition(",")[0]
+        listener = Listener(transcriber or DEFAULT_TRANSCRIBER, language, own_device, memo)
+        corpus = replace(corpus, source=replace(corpus.source, transcriber=listener.name))
 
     available = _available(corpus, named, reporter)
     folder.create()
-    with Attempt(folder, names, corpus.source, available, None if check else command) as attempt:
+    with (
+        Attempt(folder, names, corpus.source, available, None if check else command) as attempt,
+        closing(Crew("auto", None, reporter) if check else Crew(device, scheduler, reporter)) as crew,
+    ):
         _mend(folder, reporter)
+        if transcribe:
+            corpus = transcribed(corpus, listener, folder.transcripts(), memo, reporter, check=check)
+            languages = (turn.extra.get(LANGUAGE_COLUMN) for turn in corpus.turns)
+            tell_languages(languages, listener.name, chosen.text.model if "text" in available else None, reporter)
         plans: dict[Modality, Plan] = {}
         for modality in available:
             settings = chosen.of(modality)
             checkpoint = find_checkpoint(modality, settings, memo)
             inputs = gather_inputs(modality, corpus.turns, settings, memo, reporter)
-            plans[modality] = make_plan(checkpoint, settings, inputs, folder, device, precision)
+            plans[modality] = make_plan(checkpoint, settings, inputs, folder, crew.fastest_precision, precision)
         memo.save()
         _look_ahead(plans, corpus, folder, reporter, check=check)
         attempt.planned(corpus.turns, plans)
@@ -108,12 +131,14 @@ def extract(
         for modality, plan in plans.items():
             if plan.todo and (why := why_computed(plan, corpus.turns, previous)):
                 reporter.notice(f"To encode in {modality}: {why}.")
-            column = _complete(plan, device, memo, reporter, check=check)
+            column = _complete(plan, crew, memo, reporter, check=check)
             if any(column.keys) or set(column.causes) - {Cause.NO_STREAM, Cause.NOT_GIVEN}:
                 columns[modality] = column
                 result.count(modality, column, sum(key in plan.todo for key in column.keys), check=check)
-            else:
+            elif modality != "text":
                 _skip(modality, "none of the files has such a track", named, reporter)
+            elif not check:
+                _skip(modality, "Whisper heard no words", named, reporter)
 
         masked = masked_turns(corpus.turns, {modality: column.entries for modality, column in columns.items()})
         result.masked_list = write_list(folder.masked_list(*names, check=check), masked)
@@ -200,10 +225,11 @@ def _refuse_namesake(previous: Index, corpus: Corpus) -> None:
 
 def _available(corpus: Corpus, named: tuple[Modality, ...] | None, reporter: Reporter) -> list[Modality]:
     available = []
+    has_words = any(turn.text or (corpus.source.transcriber and turn.audio) for turn in corpus.turns)
     for modality in named or MODALITIES:
         if modality in corpus.lacks:
             _skip(modality, corpus.lacks[modality], named, reporter)
-        elif any(turn.text if modality == "text" else turn.clip(modality) for turn in corpus.turns):
+        elif has_words if modality == "text" else any(turn.clip(modality) for turn in corpus.turns):
             available.append(modality)
         else:
             _skip(modality, "no turn has any", named, reporter)
@@ -231,19 +257,19 @@ def _look_ahead(plans: dict[Modality, Plan], corpus: Corpus, cache: Cache, repor
             reporter.notice(f"{problem} Going on with the rest.")
 
 
-def _complete(plan: Plan, device: str, memo: FileMemo, reporter: Reporter, *, check: bool) -> Column:
+def _complete(plan: Plan, crew: Crew, memo: FileMemo, reporter: Reporter, *, check: bool) -> Column:
     if not plan.todo:
         return plan.column({})
-    from fpkd.pipeline.compute import compute, load_encoder  # an unchanged rerun never imports torch
-
     checkpoint, precision = plan.checkpoint, plan.store.fingerprint["precision"]
     if check:
-        load_encoder(plan, "cpu")
+        from fpkd.pipeline.extractor import Extractor  # an unchanged rerun never imports torch
+
+        _ = Extractor(checkpoint, plan.settings, "cpu", precision).encoder
         reporter.notice(f"The {checkpoint.modality} encoder {checkpoint.name} is on this machine, and loads.")
         return plan.column({})
     reporter.notice(f"Encoding {checkpoint.modality} with {checkpoint.name} in {precision}.")
     try:
-        failures = compute(plan, device, reporter)
+        failures = crew.compute(plan)
     except (KeyboardInterrupt, SystemExit):
         reporter.notice("Stopped. The finished turns are cached, and the same command resumes.")
         raise

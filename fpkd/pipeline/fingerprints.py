@@ -7,7 +7,7 @@ from fpkd.pipeline.presets import ModelSettings
 # Raise a number with any change of code that changes that modality's values, so that they are recomputed.
 CODE_VERSIONS = {
     "text": {"preprocessing": 1},
-    "audio": {"preprocessing": 1},
+    "audio": {"preprocessing": 2},
     "video": {"preprocessing": 1, "tracker": 2},
 }
 

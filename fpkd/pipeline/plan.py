@@ -4,7 +4,7 @@ import functools
 import os
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from multiprocessing.pool import ThreadPool
 
@@ -88,7 +88,12 @@ def _key(source: Prompt | Clip | None, contents: dict[str, str | Absent]) -> str
 
 
 def make_plan(
-    checkpoint: Checkpoint, settings: ModelSettings, inputs: Inputs, cache: Cache, device: str, precision: str
+    checkpoint: Checkpoint,
+    settings: ModelSettings,
+    inputs: Inputs,
+    cache: Cache,
+    find_fastest: Callable[[], str],
+    precision: str,
 ) -> Plan:
     """With the precision "auto": whichever leaves the least work, so a cache from another machine stays in use."""
     plans = {
@@ -98,9 +103,7 @@ def make_plan(
     for plan in plans.values():
         if not plan.todo:
             return plan
-    from fpkd.devices import choose_device, fastest_precision  # only now, as torch takes seconds to import
-
-    fastest = fastest_precision(choose_device(device))
+    fastest = find_fastest()  # only now, as it imports torch
     return plans[min(plans, key=lambda choice: len(plans[choice].todo) * (1 if choice == fastest else SLOWDOWN))]
 
 

@@ -23,7 +23,7 @@ class TextSettings(ModelSettings):
 
 
 class AudioSettings(ModelSettings):
-    layers: list[int] | None = Field(None, min_length=1)  # by default all
+    layers: list[int] | None = Field(default=None, min_length=1)  # by default all
 
 
 class VideoSettings(ModelSettings):

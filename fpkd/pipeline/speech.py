@@ -39,7 +39,7 @@ def activity(levels: Levels) -> Activity:
     if not len(levels):
         return np.zeros(0, bool)
     stretches = np.array_split(levels, max(1, len(levels) // BACKGROUND_TICKS))
-    return np.concatenate([s > max(FLOOR_POWER, ABOVE_BACKGROUND * np.quantile(s, 0.1)) for s in stretches])
+    return np.concatenate([s > max(FLOOR_POWER, ABOVE_BACKGROUND * float(np.quantile(s, 0.1))) for s in stretches])
 
 
 def trimmed(active: Activity, first: int, stop: int) -> Span | None:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,7 @@ from fpkd.cache.memo import FileMemo
 from fpkd.cache.turn import Clip, Turn
 from fpkd.pipeline.checkpoints import Checkpoint, find_checkpoint
 from fpkd.pipeline.decoding import DecoderPool, jobs_for
+from fpkd.pipeline.inputs import Sound
 from fpkd.pipeline.presets import ENGLISH_ONLY, MULTILINGUAL, AudioSettings
 from fpkd.pipeline.speech import Said
 from fpkd.reporter import Reporter, advancing, counted
@@ -46,15 +47,24 @@ class Listener:
         return Transcriber(self.checkpoint, Runtime(device, fastest_precision(device)), self.language)
 
     def hear(self, clips: Mapping[str, Clip], reporter: Reporter) -> Generator[tuple[str, list[Said]], None, None]:
-        """Clips that can't be decoded, or are silent, are left out."""
+        """A clip that is silent or corrupt has no words. One that can't be read just now is left out."""
         if not clips:
             return
+        wordless = []
+
+        def sounds(decoded: Iterable[tuple[str, Sound | Absent]]) -> Iterator[tuple[str, Sound]]:
+            for key, sound in decoded:
+                if not isinstance(sound, Absent):
+                    yield key, sound
+                elif sound.cause.is_lasting:
+                    wordless.append(key)
+
         with (
             self.decoders.decode(jobs_for(clips)) as decoded,
             reporter.progress("words", len(clips), "clip", wait=5) as bar,
         ):
-            sounds = ((key, sound) for key, sound in advancing(bar, decoded) if not isinstance(sound, Absent))
-            yield from self.transcriber.transcribe(sounds)
+            yield from self.transcriber.transcribe(sounds(advancing(bar, decoded)))
+        yield from ((key, []) for key in wordless)
 
 
 def joined(said: Sequence[Said]) -> tuple[str, str]:

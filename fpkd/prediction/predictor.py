@@ -65,8 +65,9 @@ class Predictor:
         return self
 
     def __exit__(self, *error: object) -> None:
-        for owner in (self._listener, *self._labeller.extractors.values()):
-            owner.decoders.close()
+        self._listener.decoders.close()
+        for extractor in self._labeller.extractors.values():
+            extractor.decoders.close()
 
     def predict(
         self,
@@ -169,7 +170,7 @@ class Predictor:
         recordings = find_recordings(folder)
         if call.cutting.one_turn:
             recordings = [recording._replace(subtitles=None) for recording in recordings]
-        done = {r.name: turns for r in recordings if (turns := journal.recall(r)) is not None}
+        done = {r.name: before for r in recordings if (before := journal.recall(r)) is not None}
         if done:
             call.reporter.notice(f"Resuming: {counted(len(done), 'recording')} of {len(recordings):,} done before.")
         failed: dict[str, str] = {}

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from fpkd.reporter import counted
-from fpkd.terminal.summaries import _masked as masked_lines
+from fpkd.terminal.summaries import masked_lines
 from fpkd.terminal.tables import Cell, Table
 
 if TYPE_CHECKING:

@@ -23,7 +23,7 @@ def extraction_tables(result: ExtractResult) -> list[Table]:
         ["modality", "to encode" if result.pending else "encoded", "reused", "masked"],
         [[modality, fresh[modality], result.reused[modality], result.missing[modality]] for modality in fresh],
         [f"{result.dataset} with the {result.encoders} encoders: {size}"],
-        _masked(result.causes) + listed,
+        masked_lines(result.causes) + listed,
     )
     return [table]
 
@@ -43,7 +43,7 @@ def cache_tables(info: Mapping[str, Any]) -> list[Table]:
             f"{counted(extraction['turns'], 'turn')} ({extraction['labelled']:,} labelled) in "
             f"{counted(extraction['dialogues'], 'dialogue')}{protocol}. Classes: {', '.join(extraction['classes'])}",
         ]
-        below = _masked({name: modality["missing"] for name, modality in modalities.items()})
+        below = masked_lines({name: modality["missing"] for name, modality in modalities.items()})
         tables.append(Table(["modality", "turns", "model", "precision", "MB in its store"], rows, above, below))
     total = f"{info['cache']}: {info['bytes'] / 1e6:,.1f} MB of features in format {info['format']}"
     unused = [[f"features/{store['name']}", sizes[store["name"]]] for store in info["stores"] if not store["in_use"]]
@@ -82,7 +82,7 @@ def _unfinished(names: list[str]) -> list[str]:
     return [f"Unfinished: {name}" for name in names]
 
 
-def _masked(causes: Mapping[Any, Mapping[str, int]]) -> list[str]:
+def masked_lines(causes: Mapping[Any, Mapping[str, int]]) -> list[str]:
     return [
         f"Masked in {modality}: " + ", ".join(f"{cause} {count:,}" for cause, count in counts.items())
         for modality, counts in causes.items()

@@ -48,7 +48,7 @@ def read_frames(
     """Upright RGB pictures, None where a frame is damaged. Holds only the frames of turns that are under way."""
     with contextlib.ExitStack() as opened:
         container = opened.enter_context(open_container(file))
-        stream = _picture_stream(container)
+        stream = picture_stream(container)
         if isinstance(stream, Absent):
             yield from ((key, stream) for key in clips)
             return
@@ -92,7 +92,7 @@ def _strips(
         held = {frame: picture for frame, picture in held.items() if users[frame]}
 
 
-def _picture_stream(container: InputContainer) -> av.VideoStream | Absent:
+def picture_stream(container: InputContainer) -> av.VideoStream | Absent:
     cover_art = av.stream.Disposition.attached_pic
     stream = next((stream for stream in container.streams.video if not stream.disposition & cover_art), None)
     if stream is None:

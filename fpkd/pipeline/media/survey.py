@@ -11,6 +11,7 @@ from fpkd.cache.features import Absent, Cause
 from fpkd.pipeline.inputs import SAMPLE_RATE, Survey
 from fpkd.pipeline.media.channels import Balance
 from fpkd.pipeline.media.container import open_container
+from fpkd.pipeline.media.frames import NO_PICTURE, picture_stream
 from fpkd.pipeline.media.sound import Block, no_sound, read_blocks
 from fpkd.pipeline.speech import TICK_SAMPLES, levels_of
 
@@ -19,14 +20,13 @@ STRETCH_SAMPLES = 10 * SAMPLE_RATE
 
 def survey(file: BinaryIO) -> Survey | Absent:
     with open_container(file) as container:
-        cover_art = av.stream.Disposition.attached_pic
-        has_picture = any(not stream.disposition & cover_art for stream in container.streams.video)
+        has_picture = picture_stream(container) != NO_PICTURE
         seconds = (container.duration or 0) / av.time_base
         if lack := no_sound(container):
-            nothing = lack if lack.cause is Cause.CORRUPT else Absent(Cause.NO_STREAM, "it has no sound and no picture")
+            nothing = Absent(lack.cause, "it has no sound and no picture") if lack.cause is Cause.NO_STREAM else lack
             return Survey(seconds, has_picture, np.zeros((0, 0), np.float32), False) if has_picture else nothing
         balance = Balance()
-        channels = [None, 1, 2] if container.streams.audio[0].channels == 2 else [None]
+        channels: list[int | None] = [None, 1, 2] if container.streams.audio[0].channels == 2 else [None]
         levels = np.concatenate([levels_of(s) for s in _stretches(read_blocks(container, balance), channels)], axis=1)
     heard = levels.shape[1] * TICK_SAMPLES / SAMPLE_RATE
     return Survey(max(seconds, heard) if has_picture else heard, has_picture, levels, balance.is_separate)

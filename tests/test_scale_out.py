@@ -1,0 +1,142 @@
+"""Several devices, a Dask cluster on this machine, and devices that run short or disagree."""
+
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import distributed
+import numpy as np
+import pytest
+import torch
+from support.agreement import assert_agree
+from support.calls import TURNS, extractor, write_calls
+from support.media import hum
+
+import fpkd
+from fpkd import FpkdError
+from fpkd.cache.memo import FileMemo
+from fpkd.pipeline import cluster
+from fpkd.pipeline.checkpoints import find_checkpoint
+from fpkd.pipeline.encoders.agreement import OnTrial
+from fpkd.pipeline.encoders.batching import WithinMemory
+from fpkd.pipeline.extractor import Extractor
+from fpkd.pipeline.presets import AudioSettings
+
+# Each worker notes the models that it loads. The first to have stored some sound is killed in its next lot.
+WORKER = """
+import os, signal, sys
+from fpkd.cache.store import ShardWriter
+from fpkd.pipeline.extractor import Extractor
+from distributed.cli.dask_worker import main
+
+def noting(self, device, load=Extractor._load):
+    with open(sys.argv[2] + "/loads", "a") as file:
+        print(os.getpid(), self.checkpoint.modality, file=file)
+    return load(self, device)
+
+def dying(self, key, result, add=ShardWriter.add):
+    add(self, key, result)
+    if self._store.fingerprint["modality"] == "audio" and self._store.rows:
+        try:
+            os.mkdir(sys.argv[2] + "/killed")
+        except FileExistsError:
+            return
+        os.kill(os.getpid(), signal.SIGKILL)
+
+Extractor._load, ShardWriter.add = noting, dying
+main([sys.argv[1], "--host", "127.0.0.1", "--nthreads", "1", "--no-nanny", "--no-dashboard", "--memory-limit", "0"])
+"""
+
+
+@pytest.fixture(scope="module")
+def local(tmp_path_factory, tiny_paper):
+    folder = tmp_path_factory.mktemp("local")
+    extract = extractor(write_calls(folder / "calls"), tiny_paper, precision="float32")
+    extract(cache=folder / "cache")
+    return extract, fpkd.open_cache(folder / "cache")
+
+
+def assert_same_cache(reference):
+    found = fpkd.open_cache()
+    assert found.modalities == reference.modalities
+    for modality in reference.modalities:
+        assert found.index.columns[modality].entries == reference.index.columns[modality].entries
+        assert_agree(found.features(modality).values, reference.features(modality).values)
+
+
+def test_two_devices_share_the_work(local, monkeypatch):
+    extract, reference = local
+    loads, load = [], Extractor._load
+    monkeypatch.setattr(Extractor, "_load", lambda self, d: loads.append(self.checkpoint.modality) or load(self, d))
+    assert set(extract(device="cpu,cpu").encoded.values()) == {TURNS}
+    assert_same_cache(reference)
+    assert sorted(loads) == sorted(2 * reference.modalities)
+
+
+def test_a_cluster_agrees_with_one_machine_though_a_worker_is_killed(local, tmp_path):
+    extract, reference = local
+    with distributed.LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as scheduler:
+        address = scheduler.scheduler_address
+        command = [sys.executable, "-c", WORKER, address, str(tmp_path)]
+        workers = [subprocess.Popen(command, cwd=tmp_path.parent) for _ in range(2)]
+        try:
+            scheduler.wait_for_workers(2, timeout=120)
+            assert set(extract(scheduler=address).encoded.values()) == {TURNS}
+            assert sorted(worker.poll() or 0 for worker in workers) == [-9, 0]
+        finally:
+            for worker in workers:
+                worker.kill()
+                worker.wait()
+    assert_same_cache(reference)
+    loads = Path("loads").read_text().splitlines()
+    assert len(loads) == len(set(loads))
+    assert {line.split()[0] for line in loads} == {str(worker.pid) for worker in workers}
+
+
+def test_scheduler_fails(local, monkeypatch):
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.5)
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        with pytest.raises(FpkdError, match="Can't reach a Dask scheduler"):
+            local[0](scheduler=f"tcp://127.0.0.1:{unused.getsockname()[1]}")
+
+
+def sound_encoder(folder, precision="float32"):
+    settings = AudioSettings(model=str(folder))
+    return Extractor(find_checkpoint("audio", settings, FileMemo(None)), settings, "cpu", precision).encoder
+
+
+SOUNDS = [(str(n), hum(0.5, ("hap", "sad", "ang")[n % 3], n)) for n in range(12)]
+
+
+def test_running_out_of_memory_halves_the_batch_and_goes_on(tiny_model):
+    encoder, sizes = sound_encoder(tiny_model("whisper")), []
+    expected = dict(encoder.encode(SOUNDS))
+
+    def short_of_memory(layer, inputs):
+        sizes.append(len(inputs[0]))
+        if sizes[-1] > 4:
+            raise torch.OutOfMemoryError
+
+    encoder.model.layers[0].register_forward_pre_hook(short_of_memory)
+    for key, feature in encoder.encode(SOUNDS):
+        np.testing.assert_allclose(feature.values, expected.pop(key).values, atol=2e-3)
+    assert (sizes, expected) == ([12, 6, 3, 3, 3, 3], {})
+
+
+def test_no_memory_for_one_turn_fails():
+    def forward(batch):
+        raise torch.OutOfMemoryError
+
+    with pytest.raises(FpkdError, match="no memory for even one turn"):
+        WithinMemory(forward, len)(["a", "b"])
+
+
+def test_a_device_on_trial_is_taken_only_if_it_agrees(tiny_model):
+    trusted, sound, broken = (sound_encoder(tiny_model("whisper")) for _ in range(3))
+    torch.nn.init.normal_(broken.model.conv1.weight)
+    for candidate, expected in ((sound, sound), (broken, trusted)):
+        trial = OnTrial(trusted, lambda candidate=candidate: candidate)
+        assert len(dict(trial.encode(SOUNDS))) == len(SOUNDS)
+        assert trial.chosen is expected
