@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-SHARE = 2 / 3  # of what is free; the rest is for the heads, their batches and other programs
+SHARE = 0.5  # of what is free; the rest is for the heads, their batches and other programs
 OWN_GROUPS = Path("/proc/self/cgroup")
 GROUPS = Path("/sys/fs/cgroup")
 
@@ -35,7 +35,7 @@ def _group_limits() -> Iterator[int]:
 
 @contextlib.contextmanager
 def reusing_memory() -> Iterator[None]:
-    """glibc hands a step's arrays back to the system, and faulting them in again takes a seventh of the next step."""
+    """glibc hands a step's arrays back to the system, and faulting them in again slows the next step."""
     if platform.libc_ver()[0] != "glibc":
         yield
         return

@@ -9,7 +9,10 @@ class Optimiser:
     def __init__(self, head: nn.Module, weight_decay: float) -> None:
         self._weight_decay = weight_decay
         # For each: the running means of its gradient and of the square, and the number of its steps.
-        self._states = [(p, torch.zeros_like(p), torch.zeros_like(p), p.new_zeros(())) for p in head.parameters()]
+        self._states = [
+            (p, torch.zeros_like(p), torch.zeros_like(p), p.new_zeros((), dtype=torch.float32))
+            for p in head.parameters()
+        ]
 
     @torch.no_grad()
     def step(self, rate: float) -> None:

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import TypeVar
@@ -9,6 +10,7 @@ from typing import TypeVar
 import torch
 
 SHARES = 3  # of torch's threads, a head gets one. Its rounding follows that number, so the seeds asked for have no say.
+STINT_SECONDS = 0.2  # of work before a job lets a waiting one have its cores
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -26,6 +28,7 @@ class _Seats:
     def __enter__(self) -> None:
         with self._queue:  # or a thread that has just left could come straight back in
             self._free.acquire()
+        _here.seats, _here.since = self, time.monotonic()
 
     def __exit__(self, *error: object) -> None:
         self._free.release()
@@ -34,8 +37,9 @@ class _Seats:
 def give_way() -> None:
     """A job calls this between batches. Another job may then have its cores, and after Ctrl-C or a fault it ends."""
     if seats := getattr(_here, "seats", None):
-        seats.__exit__()
-        seats.__enter__()
+        if time.monotonic() - _here.since > STINT_SECONDS:
+            seats.__exit__()
+            seats.__enter__()
         if seats.is_closed:
             raise CancelledError
 
@@ -48,7 +52,6 @@ def side_by_side(work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Res
     seats = _Seats(count)
 
     def seated(job: Job) -> Result:
-        _here.seats = seats
         with seats:
             give_way()
             return work(job)

@@ -49,7 +49,7 @@ class FpkdNet(Drawing):
     def adapt(self, batch: Batch) -> Adapted:
         """The step that reads the features, and most of the work."""
         vectors, face_weights = {}, None
-        for modality in (modality for modality in MODALITIES if modality in self.adapters):
+        for modality in (m for m in MODALITIES if m in self.adapters):
             vector, weights = self.adapters[modality](batch.halves[modality], batch.masks[modality])
             vectors[modality] = self.dropout(vector)
             face_weights = face_weights if weights is None else weights
@@ -57,7 +57,7 @@ class FpkdNet(Drawing):
 
     def classify(self, batch: Batch, adapted: Adapted) -> Output:
         (vectors, face_weights), students = adapted, {}
-        for modality in filter(vectors.__contains__, STUDENTS):
+        for modality in (m for m in STUDENTS if m in vectors):
             is_read = modality in self.to_teacher and (self.FUSES_FEATURES or torch.is_grad_enabled())
             feature = self.to_teacher[modality](vectors[modality]) if is_read else None
             students[modality] = StudentOutput(self.student_classifiers[modality](vectors[modality]), feature)
