@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fpkd.cache.folder import DEFAULT_CACHE, FORMAT_VERSION, Cache
-from fpkd.cache.index import Index
+from fpkd.cache.index import Column, Index
 from fpkd.cache.shards import shards_in
 from fpkd.cache.store import store_name
 from fpkd.cache.turn import SPLITS, Modality, Turn, label_numbers, parse_modalities
@@ -61,14 +61,17 @@ class Extraction:
             raise FpkdError(f"{self.index.dataset} has no labelled turns in {split}. Give no split to get every turn.")
         return TurnDataset(self, places, parse_modalities(modalities) if modalities else self.modalities)
 
-    def features(self, modality: Modality) -> Features:
-        """Reads one modality of every turn into memory."""
+    def column(self, modality: Modality) -> Column:
         if modality not in self.index.columns:
             raise FpkdError(
                 f"{self.index.dataset} was extracted without {modality}: it has {', '.join(self.modalities)}. "
                 f"If the data has {modality}, add it with `fpkd extract --modalities {modality}`."
             )
-        column = self.index.columns[modality]
+        return self.index.columns[modality]
+
+    def features(self, modality: Modality) -> Features:
+        """Reads one modality of every turn into memory."""
+        column = self.column(modality)
         return Features(*self.cache.store(column.fingerprint).read(column.keys))
 
 

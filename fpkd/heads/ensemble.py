@@ -52,7 +52,7 @@ class Ensemble:
             hidden = [modality for modality, feature in features.items() if explain and feature]
             votes, face_weights = [], []
             for heads in self._folds.values():  # a fold's heads share their scalers
-                inputs = head_inputs(heads[0].scalers, features, len(frame.turns))
+                inputs = {m: head_input(m, s, features.get(m), len(frame.turns)) for m, s in heads[0].scalers.items()}
                 batches = [self._filled(frame, inputs, modality) for modality in (None, *hidden)]
                 for trained in heads:
                     probabilities, weights = zip(*(self._vote(trained, batch) for batch in batches), strict=True)
@@ -82,13 +82,11 @@ class Ensemble:
         return probabilities, None if weights is None else weights.float().cpu().numpy()
 
 
-def head_inputs(
-    scalers: Mapping[Modality, Scaler], features: Mapping[Modality, Features | None], turns: int
-) -> dict[Modality, tuple[torch.Tensor, torch.Tensor]]:
-    """Standardised. A modality that the head has and `features` lacks is absent from every turn."""
-
-    def nothing(modality: Modality, mean: torch.Tensor) -> Features:
-        shape = mean.shape if modality == "audio" else (1, *mean.shape)
-        return Features(np.zeros((turns, *shape), np.float16), np.zeros((turns, shape[0]), bool))
-
-    return {m: scaled(m, features.get(m) or nothing(m, scaler.mean), scaler) for m, scaler in scalers.items()}
+def head_input(
+    modality: Modality, scaler: Scaler, features: Features | None, turns: int
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Standardised. With no `features`, the modality is absent from every turn."""
+    if features is None:
+        shape = scaler.mean.shape if modality == "audio" else (1, *scaler.mean.shape)
+        features = Features(np.zeros((turns, *shape), np.float16), np.zeros((turns, shape[0]), bool))
+    return scaled(modality, features, scaler)

@@ -110,6 +110,8 @@ def open_problem(
     index = extraction.index
     index.require_current()
     reporter.notice(f"Using {index.dataset} with the {index.encoders} encoders: {counted(len(index.turns), 'turn')}.")
+    for deviation in index.source.deviations:
+        reporter.notice(f"Not comparable with other results on {index.dataset}: {deviation}.")
     for name in settings.label_map:
         require_choice("class in the label map", name, extraction.classes)
     relabelled = relabel(index.turns, extraction.classes, settings.label_map)

@@ -11,9 +11,7 @@ from fpkd.cache.turn import Modality
 
 class Shards:
     def __init__(self, extraction: Extraction, modality: Modality) -> None:
-        if modality not in extraction.modalities:
-            extraction.features(modality)  # raises the error that says how to add it
-        column = extraction.index.columns[modality]
+        column = extraction.column(modality)
         self._store, self._keys = extraction.cache.store(column.fingerprint), column.keys
         self._reading = threading.Lock()  # a store lists its shards anew when one has been replaced
         self.present = np.array([key is not None for key in self._keys])

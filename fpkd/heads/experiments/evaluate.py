@@ -1,26 +1,30 @@
 """`fpkd evaluate`: score a trained run on a cached data set."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from fpkd.cache.folder import DEFAULT_CACHE, Cache
 from fpkd.cache.index import Index
-from fpkd.cache.reading import Extraction, Features
+from fpkd.cache.reading import Extraction
 from fpkd.cache.turn import SPLITS, Modality, Turn, label_numbers
 from fpkd.devices import choose_device
 from fpkd.errors import FpkdError, require_choice
 from fpkd.heads.batches import Dialogues
-from fpkd.heads.ensemble import head_inputs
+from fpkd.heads.ensemble import head_input
 from fpkd.heads.labels import IGNORE, mapped, relabel
 from fpkd.heads.metrics import Scores, score
 from fpkd.heads.predictions import Predictions
 from fpkd.heads.problem import report_left_out
 from fpkd.heads.runs import Run, new_run, open_run, turn_identities, write_metrics
+from fpkd.heads.scaling import Scaler
 from fpkd.heads.settings import gather_settings
+from fpkd.heads.shards import Shards
 from fpkd.heads.splits import Places
 from fpkd.heads.training import FUSED
 from fpkd.reporter import Reporter, counted
@@ -83,16 +87,18 @@ def evaluate(
         if overlap := sum(identities[place] in seen for place in scored):
             reporter.notice(f"Scored here and also in the run's train or dev, by content: {counted(overlap, 'turn')}.")
 
+    def read(modality: Modality, scaler: Scaler, turns: Places) -> tuple[torch.Tensor, torch.Tensor]:
+        return head_input(
+            modality, scaler, features[modality].read(turns) if modality in features else None, len(turns)
+        )
+
     predictions = Predictions(relabelled.turns, classes, trained.settings.seeds)
-    fold, dialogues = None, None
     for entry in trained.record["heads"]:
         head = trained.load(entry)
         head.head.to(where)
-        if dialogues is None or entry["fold"] != fold:  # a fold's heads share their scalers
-            fold = entry["fold"]
-            inputs = head_inputs(head.scalers, features, len(index.turns))
-            dialogues = Dialogues(index.turns, inputs, trained.settings, where)
-        places = by_fold[fold - 1]
+        inputs = {modality: functools.partial(read, modality, scaler) for modality, scaler in head.scalers.items()}
+        dialogues = Dialogues(index.turns, inputs, trained.settings, where)
+        places = by_fold[entry["fold"] - 1]
         merged = head.predict(dialogues, places, run_classes)[FUSED] @ merge + 1e-12
         seed = entry["seed"] - trained.settings.first_seed
         predictions.add(seed, places, merged / merged.sum(1, keepdims=True), "test", None)
@@ -126,14 +132,14 @@ def _open(cache: Cache, dataset: str | Path, encoders: str | Path | None, run: R
 
 def _features(
     extraction: Extraction, run: Run, asked: tuple[Modality, ...] | None, reporter: Reporter
-) -> dict[Modality, Features]:
+) -> dict[Modality, Shards]:
     index, trained_on = extraction.index, run.settings.modalities or ()
     for modality in asked or ():
         require_choice("modality of this run", modality, trained_on)
     features = {}
     for modality in asked or trained_on:
         if asked or modality in index.columns:
-            feature = extraction.features(modality)
+            feature = Shards(extraction, modality)
             _require_same_encoder(modality, index, run)
             if feature.present.any():
                 features[modality] = feature
