@@ -14,6 +14,7 @@ from fpkd.terminal.cache_commands import cache_app
 from fpkd.terminal.calling import Tables, call, plain_errors
 from fpkd.terminal.options import (
     CACHE,
+    AllowMissingOption,
     CacheOption,
     CorpusOption,
     DebugOption,
@@ -72,9 +73,7 @@ def extract(
     meld_clips: Annotated[
         str, Option(metavar="RULE", help="Of a MELD clip's two cuts: the one matching the CSV's times, or plain.")
     ] = "matching",
-    allow_missing: Annotated[
-        bool, Option("--allow-missing", help="Finish even if over 5% of turns have missing or unreadable files.")
-    ] = False,
+    allow_missing: AllowMissingOption = False,
     check: Annotated[
         bool, Option("--check", help="Download the models, check paths and disk space, and stop.")
     ] = False,
@@ -187,6 +186,7 @@ def predict(
     language: LanguageOption = None,
     modalities: ModalitiesOption = None,
     root: RootOption = None,
+    allow_missing: AllowMissingOption = False,
     fold: Annotated[int | None, Option(metavar="N", help="Use this fold's heads alone.")] = None,
     seed: Annotated[int | None, Option(metavar="N", help="Use this seed's heads alone.")] = None,
     encoders: Annotated[

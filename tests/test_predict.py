@@ -74,10 +74,16 @@ def test_subtitles_and_rows_give_the_same(trained, predictor, held_out, subtitle
         ("Anna", 0, EVERY),
         ("Ben", 1, EVERY),
     ]
-    cue, turn = read_subtitles(Path("talk.vtt"))[1], result.turns[1]
-    assert cue == (1, 2, "Ben", f"[{turn.emotion} {turn.confidence:.0%}; text+audio+video] {turn.text}")
+    turn = result.turns[1]
+    label = f"[{turn.emotion} {turn.confidence:.0%}; text+audio+video]"
+    assert f"00:00:01.000 --> 00:00:02.000\n<v Ben>{label} {turn.text}\n" in Path("talk.vtt").read_text()
+    assert read_subtitles(Path("talk.vtt")) == read_subtitles(Path(subtitles))
     alone = predictor.predict(subtitles)
     assert [(turn.end, turn.modalities) for turn in alone.turns] == [(n, ["text"]) for n in (1, 2, 3, 4)]
+
+
+def test_a_runs_files_are_as_readable_as_any_other(trained):
+    assert len({path.stat().st_mode for path in trained[0].rglob("*") if path.is_file()}) == 1
 
 
 def test_one_head_can_be_chosen(trained):
@@ -97,7 +103,8 @@ def test_a_long_dialogue_is_labelled_in_order_and_causally(predictor):
 
 def test_a_turn_with_nothing_gets_no_label(predictor):
     soundfile.write("quiet.wav", np.zeros(16000), 16000)
-    predictor.predict([{"text": "=1+1"}, {"audio": "quiet.wav"}, {"audio": "gone.wav"}], out="out.jsonl")
+    rows = [{"text": "=1+1"}, {"audio": "quiet.wav"}, {"audio": "gone.wav"}]
+    predictor.predict(rows, out="out.jsonl", allow_missing=True)
     said, quiet, gone = map(json.loads, Path("out.jsonl").read_text().splitlines())
     assert (said["text"], said["modalities"]) == ("=1+1", ["text"])
     assert (quiet["emotion"], quiet["probabilities"], quiet["masked"]["audio"]) == (None, {}, "silent")
@@ -187,7 +194,9 @@ def test_out_replaces_predictions_and_nothing_else(predictor):
 @pytest.mark.parametrize(
     ("source", "options", "message"),
     [
-        ("gone.mp4", {}, "no file or folder gone.mp4"),
+        ("gone.mp4", {}, "no file or folder 'gone.mp4'"),
+        ([{"text": "Hi.", "audio": "gone.wav"}], {}, "suggests a wrong folder"),
+        ({"text": "Hi."}, {}, "Give a list of turns"),
         ("bad.mp4", {}, "Can't use bad.mp4: corrupt file"),
         ("bad.mp4", {"out": "out.xlsx"}, "Unknown ending"),
         (["Hi."], {"out": "out.vtt"}, "WebVTT is for the turns of one recording"),

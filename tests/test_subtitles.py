@@ -78,6 +78,13 @@ def test_words_stay_and_descriptions_go():
     assert [cue.text for cue in cues] == ["a <mask> b, 1 < 2 {x}", "42", "No!", "No!", "No!", "-5 degrees"]
 
 
+@pytest.mark.parametrize(("words", "encoding"), [("Я очень рад", "cp1251"), ("我很高兴见到你", "gbk")])
+def test_another_scripts_legacy_encoding_fails(words, encoding):
+    with pytest.raises(FpkdError, match="must be saved as UTF-8"):
+        read(srt(words), encoding)
+    assert read(srt("Déjà vu, þýðing……………"), "cp1252")[0].text == "Déjà vu, þýðing……………"
+
+
 def test_bad_times_are_all_named():
     text = "1\n00:00:05,000 --> 00:00:04,000\nHi\n\n2\n00:00:06,000 --> soon\nHo\n"
     with pytest.raises(FpkdError, match=r"line 2: this subtitle ends before it starts\n  line 6: .* is not a span"):

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
+from safetensors.numpy import save
 
 from fpkd.cache.turn import Modality, Turn
 from fpkd.errors import FpkdError
@@ -59,9 +59,8 @@ class Predictions:
         write_csv(run / "predictions.csv", header + names, map(row, places, by_seed.mean(0, dtype=float).round(6)))
         # Said again here, because a spreadsheet that opens the table may save it with other ids.
         rows = [(t.id, t.dialogue, t.label, self._roles[place][0]) for place in places for t in [self._turns[place]]]
-        save_file(
-            {"probabilities": by_seed}, run / BY_SEED, {"classes": json.dumps(self._classes), "rows": json.dumps(rows)}
-        )
+        facts = {"classes": json.dumps(self._classes), "rows": json.dumps(rows)}
+        (run / BY_SEED).write_bytes(save({"probabilities": by_seed}, facts))
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 
 from fpkd.cache.files import write_json
 from fpkd.cache.index import Index, plain_name
@@ -63,7 +63,7 @@ def save_head(run: Path, fold: int, seed: int, trained: Trained) -> dict[str, An
     for modality, scaler in trained.scalers.items():
         tensors |= {f"scaler.{modality}.{part}": value for part, value in scaler._asdict().items()}
     (run / "weights").mkdir(exist_ok=True)
-    save_file(tensors, run / name)
+    (run / name).write_bytes(save(tensors))  # the library's own files can be read by their owner alone
     return {"fold": fold, "seed": seed, "weights": name, "classes": trained.classes, "temperature": trained.temperature}
 
 
@@ -109,6 +109,10 @@ class Run:
 
 def open_run(folder: str | Path) -> Run:
     folder = Path(folder).expanduser()
+    if not (folder / "run.json").is_file():
+        inside = sorted(str(path.parent) for path in folder.glob("*/run.json"))
+        advice = f"Choose one inside it: {', '.join(inside[-5:])}" if inside else "Give a folder that `fpkd fit` wrote"
+        raise FpkdError(f"{folder} is not a finished run. {advice}.")
     try:
         record = json.loads((folder / "run.json").read_bytes())
     except (OSError, ValueError) as error:

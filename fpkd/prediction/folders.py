@@ -2,9 +2,12 @@
 
 import json
 import os
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from fpkd.cache.features import digest
 from fpkd.errors import FpkdError
@@ -18,8 +21,8 @@ VIDEO_SUFFIXES = ".3gp .avi .flv .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .ogv 
 MEDIA_SUFFIXES = frozenset(f"{SOUND_SUFFIXES} {VIDEO_SUFFIXES}".split())
 
 # Short clips share batches. An interruption loses one such lot.
-LOT_FILES = 32
-LOT_BYTES = 16 * 2**20
+LOT_FILES = 64
+LOT_SECONDS = 8
 
 
 def find_recordings(folder: Path) -> list[Recording]:
@@ -49,18 +52,16 @@ def subtitles_by_stem(paths: Sequence[Path]) -> dict[str, Path]:
     }
 
 
-def lots(recordings: Sequence[Recording]) -> Iterator[list[Recording]]:
-    lot: list[Recording] = []
-    size = 0
-    for recording in recordings:
-        own = _stamp(recording.path)[0]
-        if lot and (len(lot) == LOT_FILES or size + own > LOT_BYTES):
-            yield lot
-            lot, size = [], 0
-        lot.append(recording)
-        size += own
-    if lot:
-        yield lot
+def lots(recordings: Sequence[Recording]) -> Iterator[Sequence[Recording]]:
+    """Each is about LOT_SECONDS of work, going by the last one's bytes and how long the caller took over it."""
+    sizes = np.cumsum([0, *(_stamp(recording.path)[0] + 1 for recording in recordings)])
+    first, room = 0, 0.0
+    while first < len(recordings):
+        stop = int(np.clip(np.searchsorted(sizes, sizes[first] + room, "right") - 1, first + 1, first + LOT_FILES))
+        began = time.monotonic()
+        yield recordings[first:stop]
+        room = (sizes[min(stop, len(recordings))] - sizes[first]) * LOT_SECONDS / max(time.monotonic() - began, 1e-3)
+        first = stop
 
 
 class Journal:

@@ -11,11 +11,11 @@ from fpkd.cache.turn import Turn
 from fpkd.errors import FpkdError, require_choice
 from fpkd.pipeline.transcription import LANGUAGE_COLUMN
 from fpkd.prediction.results import PredictedTurn, Prediction
+from fpkd.prediction.subtitles import OWN_HEADER
 from fpkd.spreadsheet import write_csv
 
 COLUMNS = ("id", "dialogue", "speaker", "start", "end", "text", "emotion", "confidence")
 LAST_COLUMNS = ("modalities", LANGUAGE_COLUMN, "file")
-VTT_HEADER = "WEBVTT - emotions predicted by fpkd"
 ENDINGS = (".csv", ".jsonl", ".vtt", ".html")
 
 
@@ -36,7 +36,7 @@ def is_ours(path: Path) -> bool:
     with path.open(encoding="utf-8", errors="replace") as file:
         line = file.readline(100_000)
     is_json = line.startswith('{"id": ') and f'"{LANGUAGE_COLUMN}": ' in line and '"probabilities": ' in line
-    return not line or is_json or line.startswith((VTT_HEADER, ",".join(COLUMNS) + ",p_"))
+    return not line or is_json or line.startswith((OWN_HEADER, ",".join(COLUMNS) + ",p_"))
 
 
 def require_one_timeline(turns: Sequence[Turn]) -> None:
@@ -83,7 +83,7 @@ def _write_csv(prediction: Prediction, path: Path) -> None:
 def _vtt_lines(prediction: Prediction) -> Iterable[str]:
     from fpkd.pipeline.media.container import duration
 
-    yield VTT_HEADER
+    yield OWN_HEADER
     if any(turn.transcribed_from for turn in prediction.turns):
         yield "\nNOTE Whisper transcribed the words."
     for turn in sorted(prediction.turns, key=lambda turn: turn.start or 0):

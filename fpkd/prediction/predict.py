@@ -22,6 +22,7 @@ def predict(
     language: str | None = None,
     modalities: str | Iterable[str] | None = None,
     root: str | Path | None = None,
+    allow_missing: bool = False,
     fold: int | None = None,
     seed: int | None = None,
     encoders: str | Path | None = None,
@@ -43,6 +44,7 @@ def predict(
             transcribe=transcribe,
             modalities=modalities,
             root=root,
+            allow_missing=allow_missing,
             explain=explain,
             quiet=quiet,
         )

@@ -1,5 +1,7 @@
 """A run, loaded once, that labels any number of recordings and dialogues."""
 
+import glob
+import os
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,15 +9,16 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Self, get_args
 
-from fpkd.cache.features import digest
+from fpkd.cache.features import Cause, digest
 from fpkd.cache.memo import FileMemo
 from fpkd.cache.turn import Modality, Turn, parse_modalities
 from fpkd.errors import FpkdError, require_choice
 from fpkd.heads.runs import open_run
 from fpkd.pipeline.corpora.manifest import read_manifest, turns_of_rows
+from fpkd.pipeline.masked import Masked, too_many_faults
 from fpkd.pipeline.transcription import DEFAULT_TRANSCRIBER, Listener, joined, tell_languages, with_words
 from fpkd.prediction import subtitles as subtitle_files
-from fpkd.prediction.folders import SOUND_SUFFIXES, Journal, find_recordings, lots, subtitles_by_stem
+from fpkd.prediction.folders import MEDIA_SUFFIXES, SOUND_SUFFIXES, Journal, find_recordings, lots, subtitles_by_stem
 from fpkd.prediction.labelling import Labeller
 from fpkd.prediction.outputs import require_one_timeline, require_out, write_prediction
 from fpkd.prediction.recordings import Channels, Cutting, Recording, cut_recordings, subtitles_alone
@@ -33,6 +36,7 @@ class _Call:
     cutting: Cutting
     modalities: tuple[Modality, ...]
     transcribe: bool | None
+    allow_missing: bool
     explain: bool
     reporter: Reporter
 
@@ -81,6 +85,7 @@ class Predictor:
         transcribe: bool | None = None,
         modalities: str | Iterable[str] | None = None,
         root: str | Path | None = None,
+        allow_missing: bool = False,
         explain: bool = False,
         quiet: bool = False,
     ) -> Prediction:
@@ -97,7 +102,7 @@ class Predictor:
         ending = file.suffix.lower() if file else ""
         if file:
             require_out(file, [path, cues], faces="video" in chosen)
-        call = _Call(cutting, chosen, transcribe, explain or ending == ".html", Reporter(quiet=quiet))
+        call = _Call(cutting, chosen, transcribe, allow_missing, explain or ending == ".html", Reporter(quiet=quiet))
 
         failed: dict[str, str] = {}
         journal = Journal(None, None)
@@ -112,7 +117,7 @@ class Predictor:
             if isinstance(source, str | Path):
                 turns = self._read(_path(source), cues, base, call)
             else:
-                turns = self._filled(_dialogue(source, base), call)
+                turns = self._filled(_present(_dialogue(source, base), call), call)
             if ending == ".vtt":
                 require_one_timeline(turns)
             labelled = self._labeller.label(turns, chosen, call.reporter, explain=call.explain)
@@ -135,14 +140,22 @@ class Predictor:
                 raise FpkdError(f"This run does not read text. Give it the recording, and --subtitles {path}.")
             return subtitles_alone(path)
         if path.suffix.lower() in MANIFEST_SUFFIXES:
-            return self._filled(read_manifest(path, root, for_training=False).turns, call)
+            return self._filled(_present(read_manifest(path, root, for_training=False).turns, call), call)
         if not (cues or call.cutting.one_turn):
             beside = [path.with_suffix(suffix) for suffix in subtitle_files.SUFFIXES]
             if cues := subtitles_by_stem(beside).get(path.stem):
                 call.reporter.notice(f"Using the subtitles beside it: {cues}.")
+            elif other := next(
+                (p for s in subtitle_files.SUFFIXES for p in path.parent.glob(f"{glob.escape(path.stem)}.*{s}")), None
+            ):
+                call.reporter.notice(f"Not using {other}, which may be a translation. To use it, give --subtitles.")
         turns, failed = self._cut([Recording(path.name, path.absolute(), cues)], call)
         if failed:
-            raise FpkdError(f"Can't use {path}: {failed[path.name]}")
+            is_media = path.suffix.lower() in MEDIA_SUFFIXES
+            advice = (
+                "" if is_media else "\nINPUT is a recording, a folder, subtitles, or a manifest in CSV or JSON Lines."
+            )
+            raise FpkdError(f"Can't use {path}: {failed[path.name]}{advice}")
         return turns
 
     def _cut(self, recordings: Sequence[Recording], call: _Call) -> tuple[list[Turn], dict[str, str]]:
@@ -197,16 +210,31 @@ def _path(given: str | Path) -> Path:
     return Path(given).expanduser()
 
 
+def _present(turns: list[Turn], call: _Call) -> list[Turn]:
+    """As in `extract`, many missing files mean a wrong folder, and not turns without sound or face."""
+    masked = [
+        Masked(turn.id, modality, Cause.MISSING_FILE, "", clip.path)
+        for turn in turns
+        for modality in call.modalities
+        if (clip := turn.clip(modality)) and not os.path.isfile(clip.path)
+    ]
+    if not call.allow_missing and (problem := too_many_faults(masked, len(turns))):
+        raise FpkdError(f"{problem}\nGive the media's folder with --root, or go without them with --allow-missing.")
+    return turns
+
+
 def _dialogue(source: Rows, root: Path | None) -> list[Turn]:
     """Rows that name no dialogue are one."""
+    if isinstance(source, Mapping):
+        raise FpkdError("Give a list of turns, even for one: [{'text': ...}].")
     rows = [{"dialogue": "1", **({"text": row} if isinstance(row, str) else row)} for row in source]
     return turns_of_rows(rows, root or Path.cwd())
 
 
 def _check_options(path: Path | None, cues: Path | None, cutting: Cutting) -> None:
     for given in (path, cues):
-        if given and not (given.is_file() or given.is_dir()):
-            raise FpkdError(f"There is no file or folder {given}.")
+        if given and not (os.path.isfile(given) or os.path.isdir(given)):
+            raise FpkdError(f"There is no file or folder {str(given)!r}.")
     is_folder = path is not None and path.is_dir()
     is_recording = path and not is_folder and path.suffix.lower() not in MANIFEST_SUFFIXES + subtitle_files.SUFFIXES
     if (cues or cutting.text) and not is_recording:

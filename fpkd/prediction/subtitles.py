@@ -26,6 +26,8 @@ NEW_SPEAKER = re.compile(r"(?:[-\u2010-\u2015](?![-\d])|>>+)\s*")
 PREFIX = re.compile(r"\[?([^\W\d][^:\uff1a!?\"\[\]]{0,47}?)\]?\s?(?::\s+|:$|\uff1a\s*)(.*)")
 SENTENCE = re.compile(r"[A-Z].* [a-z]+")  # I said
 DESCRIPTION = re.compile(r"(?:\[[^\[\]]*\]|\([^()]*\)|[\u266a\u266b\s])*")  # [door slams]
+OWN_HEADER = "WEBVTT - emotions predicted by fpkd"
+OWN_LABEL = re.compile(r"(-->.*\n(?:<v [^>]*>)?)\[(?:no label|.*?%; [a-z+]+)\]")  # not among the words
 
 ROLLING_SHARE = 0.4  # of cues that begin with the line before, from which captions are taken to scroll
 NAMED_SHARE = 1 / 3  # of cues that begin with a name, from which the file is taken to name every change of speaker
@@ -53,6 +55,8 @@ class Caption(NamedTuple):
 def read_subtitles(path: Path) -> list[Cue]:
     """In order of time. A caption with several speakers is divided among them by the length of their words."""
     text = read_text(path)
+    if text.startswith(OWN_HEADER):
+        text = OWN_LABEL.sub(r"\1", text)
     found = _ass(path, text) if re.search(r"^\[Events\]", text, re.MULTILINE) else _timed_text(path, text)
     captions = _unrolled(sorted((caption for caption in found if caption.lines), key=lambda caption: caption.start))
     names, names_every_change = _names(captions)

@@ -23,6 +23,9 @@ ModalitiesOption = Annotated[
 LabelMapOption = Annotated[
     str | None, Option(metavar="MAP", help="Merge, rename or ignore classes: excitement=happiness,fear=ignore.")
 ]
+AllowMissingOption = Annotated[
+    bool, Option("--allow-missing", help="Finish even if over 5% of turns have missing or unreadable files.")
+]
 TranscriberOption = Annotated[
     str | None, Option(metavar="MODEL", help="The Whisper that transcribes. openai/whisper-small if unset.")
 ]

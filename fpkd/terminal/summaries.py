@@ -58,13 +58,22 @@ def verification_tables(result: Verification) -> list[Table]:
 
 def pruning_tables(result: Pruning | Forgetting) -> list[Table]:
     rows = [(folder, r.files, r.features, r.bytes / 1e6) for folder, r in result.removals.items()]
-    size = f"about {sum(row[3] for row in rows):,.1f} MB" if rows else "no files"
+    size = f"about {sum(row[3] for row in rows):,.1f} MB"
     above = f"Deleted {size}." if result.deleted else f"Nothing has been deleted. With --delete, {size} would go."
-    return [Table(["folder", "whole files", "features", "MB"], rows, [above], result.notices)]
+    return [
+        Table(
+            ["folder", "whole files", "features", "MB"],
+            rows,
+            [above if rows else "There is nothing to delete."],
+            result.notices,
+        )
+    ]
 
 
 def forgetting_tables(result: Forgetting) -> list[Table]:
     turns = [(index, count, result.masked[index]) for index, count in result.turns.items()]
+    if not (turns or result.removals or result.runs):
+        return []
     runs = "These runs hold or learned from their turns. Delete and refit them:" if result.runs else "No run to refit."
     return [
         Table(["index", "their turns", "other turns that lose a feature"], turns),

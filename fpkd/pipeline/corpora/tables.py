@@ -22,6 +22,7 @@ SHOWN_OF_A_KIND = 5
 SHOWN_OF_A_CELL = 80  # characters
 TIME = re.compile(r"(?:(?:(\d{1,9}):)?(\d{1,9}):)?(\d{1,18}(?:[.,]\d*)?(?:[eE][+-]?\d\d?)?|[.,]\d+)")
 NO_VALUE = ("None", "nan", "<NA>", "NaT")  # how Python, NumPy and pandas print theirs
+NOT_WESTERN = re.compile(r"\x00|[\xa1-\xff]{5}")  # what Windows-1252 makes of media, or of another script
 
 Row = dict[str, str]
 
@@ -60,9 +61,15 @@ def read_text(path: Path) -> str:
             raise FpkdError(f"Can't read {path}: a text file may have up to {MAX_TEXT_FILE_BYTES // 10**6} MB.")
         if not path.is_file():  # a pipe or a device may never end
             raise FpkdError(f"Can't read {path}: it is not a file.")
-        return ftfy.guess_bytes(path.read_bytes())[0].removeprefix("\ufeff")
+        text, encoding = ftfy.guess_bytes(path.read_bytes())
     except (OSError, UnicodeError) as error:
         raise FpkdError(f"Can't read {path}: {error}") from error
+    if not encoding.startswith("utf") and NOT_WESTERN.search(text):
+        raise FpkdError(
+            f"Can't read {path}: it is not text in UTF-8, UTF-16 or Windows-1252. "
+            "Text must be saved as UTF-8, and a spreadsheet saved as CSV."
+        )
+    return text.removeprefix("\ufeff")
 
 
 def read_rows(
