@@ -1,6 +1,7 @@
 """The commands: parse, call, print. Each imports its stage when it runs, which keeps `--help` quick."""
 
 import io
+import os
 import signal
 import sys
 from pathlib import Path
@@ -238,6 +239,8 @@ def demo(
 
 
 def main() -> None:
+    # By default torch's idle threads spin 30 times as long, on cores that the decoders or other jobs could use.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     # A job's time limit then ends the run as Ctrl-C does, with the features in hand written out.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if isinstance(sys.stdout, io.TextIOWrapper):  # a job's locale may be ASCII
