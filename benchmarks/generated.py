@@ -47,7 +47,7 @@ def write_generated(folder: Path, turns: int = MELD_TURNS, modalities: str | Ite
     keys = [digest([turns, turn.id]) for turn in table]
     columns = {}
     for modality in parse_modalities(modalities):
-        fingerprint = {"modality": modality, "model": NAME}
+        fingerprint = {"modality": modality, "model": NAME, "precision": "float32"}
         with ShardWriter(cache.store(fingerprint)) as writer:
             for key, feature in zip(keys, _features(modality, labels), strict=True):
                 writer.add(key, feature)

@@ -33,14 +33,17 @@ def test_the_guard_ends_a_process_that_makes_a_socket(family):
     )
 
 
-def test_extract_fit_and_the_cache_commands_use_no_network(iemocap_tree, tiny_model, monkeypatch):
+def test_no_command_uses_the_network(iemocap_tree, tiny_model, monkeypatch):
     encoders = write_encoders(Path("x.toml"), "small", text=tiny_model("roberta"), video=tiny_model("dinov2"))
     find_checkpoint("audio", load_encoders(encoders)[1].audio, FileMemo(None))  # downloads the hub's Whisper
     for variable in ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HF_HUB_DISABLE_TELEMETRY"):
         monkeypatch.delenv(variable, raising=False)
     commands = [
         f"extract|--dataset=iemocap|--root={iemocap_tree[0]}|--encoders={encoders}",
-        "fit|--seeds=1",
+        "fit|--seeds=1|--out=run",
+        "report|run",
+        f"predict|run|{next(iemocap_tree[0].rglob('Ses*_F000.wav'))}|--transcriber=openai/whisper-base|--out=page.html",
+        f"faces|--dataset=iemocap|--root={iemocap_tree[0]}|--turns=1",
         *(f"cache|{command}" for command in ("info", "verify", "export", "prune|--delete")),
         "cache|forget|--speaker=Ses01F|--delete",
     ]

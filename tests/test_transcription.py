@@ -1,5 +1,6 @@
 """Recordings with no transcript, heard by a real Whisper."""
 
+import functools
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.media import ANNA, scene, write_media
 from support.runs import write_manifest
+from transformers import WhisperForConditionalGeneration
 
 import fpkd
 from fpkd.pipeline.speech import MIN_TICKS, TICKS_A_SECOND, windows
@@ -49,6 +51,24 @@ def test_whisper_cuts_and_transcribes_and_the_output_says_so(predictor, speech):
     assert 40 <= dogs.start < dogs.end <= 44.5
     assert (kids.transcribed_from, kids.modalities) == ("English", ["text", "audio"])
     assert result.notices == [f"Whisper ({WHISPER}) transcribed 2 turns, and may err: English 2."]
+
+
+def test_our_search_gives_the_librarys_tokens(predictor, speech):
+    transcriber = predictor._listener.transcriber
+    sounds = [soundfile.read(path, dtype="float32")[0] for path in speech]
+    spectra = transcriber.extractor(sounds, sampling_rate=RATE, return_tensors="pt").input_features
+    stock = WhisperForConditionalGeneration.from_pretrained(WHISPER)
+    expected = stock.generate(spectra, task="transcribe", return_timestamps=True)
+    found = [decoded.tokens for decoded in transcriber._windows(sounds)]
+    words = functools.partial(transcriber.tokenizer.batch_decode, skip_special_tokens=True)
+    assert words(found) == words(expected)
+
+
+def test_a_loop_ends_where_it_first_comes_round(predictor):
+    search = predictor._listener.transcriber._search
+    tokens = [search.first_time, 1, 2, *[7, 8] * 7]
+    assert search._ending(tokens[:-1], 1000) is None
+    assert search._ending(tokens, 1000) == (tokens[:13], True)
 
 
 def test_each_side_of_a_call_is_heard_alone(predictor, speech):

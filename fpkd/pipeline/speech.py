@@ -50,13 +50,13 @@ def trimmed(active: Activity, first: int, stop: int) -> Span | None:
     return max(first, int(ticks[0]) - MARGIN_TICKS), min(stop, int(ticks[-1]) + 1 + MARGIN_TICKS)
 
 
-def windows(active: Activity) -> list[Span]:
+def windows(active: Activity, longest: int = WINDOW_TICKS) -> list[Span]:
     """Spans that cover the activity and that Whisper can take whole, each ending in as long a pause as there is."""
     ticks = np.flatnonzero(active)
     cuts = [0]
     for run in np.split(ticks, np.flatnonzero(np.diff(ticks) > PAUSE_TICKS) + 1) if len(ticks) else ():
-        while run[-1] - run[0] >= WINDOW_TICKS:
-            earliest, latest = np.searchsorted(run, [run[0] + WINDOW_TICKS // 2, run[0] + WINDOW_TICKS])
+        while run[-1] - run[0] >= longest:
+            earliest, latest = np.searchsorted(run, [run[0] + longest // 2, run[0] + longest])
             after = earliest + 1 + int(np.diff(run[earliest : latest + 1]).argmax())
             cuts.append(int(run[after - 1] + run[after] + 1) // 2)
             run = run[after:]

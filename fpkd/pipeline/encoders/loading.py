@@ -49,23 +49,15 @@ def load_model(checkpoint: Checkpoint, runtime: Runtime, model_class: Any = tran
 
 @contextmanager
 def loading(checkpoint: Checkpoint) -> Iterator[None]:
-    """Names the model in whatever goes wrong."""
-    try:
-        with quietly():
-            yield
-    except Exception as error:  # each file format has errors of its own
-        raise checkpoint.error(str(error)) from error
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Hushes the library's bars and its reports, such as those of unused task heads."""
+    """Hushes the library's reports of unused task heads, and names the model in whatever goes wrong."""
     logging: Any = transformers.logging
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
         yield
+    except Exception as error:  # each file format has errors of its own
+        raise checkpoint.error(str(error)) from error
     finally:
         logging.set_verbosity(verbosity)
         if bars:

@@ -2,11 +2,9 @@
 
 import itertools
 import json
-import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 from transformers import AutoFeatureExtractor, AutoTokenizer, WhisperForConditionalGeneration
@@ -15,7 +13,8 @@ from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGU
 from fpkd.errors import require_choice
 from fpkd.pipeline.checkpoints import Checkpoint
 from fpkd.pipeline.encoders.batching import WithinMemory
-from fpkd.pipeline.encoders.loading import Runtime, load_model, loading, quietly
+from fpkd.pipeline.encoders.greedy import Decoded, GreedySearch
+from fpkd.pipeline.encoders.loading import Runtime, load_model, loading
 from fpkd.pipeline.inputs import SAMPLE_RATE, Sound
 from fpkd.pipeline.speech import (
     TICK_SAMPLES,
@@ -29,11 +28,9 @@ from fpkd.pipeline.speech import (
     windows,
 )
 
-BATCH_WINDOWS = {"cpu": 4}  # elsewhere 32
-MAX_NO_SPEECH = 0.5  # Whisper's own probability that a window holds no speech
-MAX_COMPRESSION = 2.4  # text that shrinks more than this under zlib is Whisper caught in a loop
-TOKENS_A_SECOND = 14  # more than anybody says, and so a bound on such loops
-SPARE_TOKENS = 16
+BATCH_WINDOWS = {"cpu": 8}  # elsewhere 32
+MIN_LEFT_TICKS = TICKS_A_SECOND // 2  # of activity, for the rest of a window to be heard again
+MIN_HALVED_TICKS = 4 * TICKS_A_SECOND
 
 
 @dataclass
@@ -55,12 +52,12 @@ class Transcriber:
             self.extractor = AutoFeatureExtractor.from_pretrained(checkpoint.folder)
             self.tokenizer = AutoTokenizer.from_pretrained(checkpoint.folder)
         self.model = load_model(checkpoint, runtime, WhisperForConditionalGeneration)
-        self._languages = {token[2:-2]: number for token, number in self.model.generation_config.lang_to_id.items()}
+        languages = {token[2:-2]: number for token, number in self.model.generation_config.lang_to_id.items()}
         if language:
             code = TO_LANGUAGE_CODE.get(language.lower(), language.lower())
-            require_choice("language", code, sorted(self._languages))
-            self._languages = {code: self._languages[code]}
-        self._first_time = self.model.generation_config.no_timestamps_token_id + 1  # the token for 0.00 s
+            require_choice("language", code, sorted(languages))
+            languages = {code: languages[code]}
+        self._search = GreedySearch(self.model, languages)
 
     def transcribe(self, sounds: Iterable[tuple[str, Sound]]) -> Iterator[tuple[str, list[Said]]]:
         """In no set order. Whisper is given no silence, and words that it places in silence are dropped."""
@@ -79,57 +76,41 @@ class Transcriber:
                 return
             batch = [queue.popleft() for _ in range(min(size, len(queue)))]
             parts = [heard.sound[first * TICK_SAMPLES : stop * TICK_SAMPLES] for heard, (first, stop) in batch]
-            for (heard, (first, stop)), said in zip(batch, forward(parts), strict=True):
-                for (start, end), text, language in said:
-                    if span := trimmed(heard.active, first + start, min(stop, first + end)):
-                        heard.said.append(Said(span, text, language))
-                # Whisper may stop short of a window's end, and expects to be given the rest.
-                reached = first + max((part.span[1] for part in said), default=0)
-                if reached > first and heard.active[reached:stop].sum() > TICKS_A_SECOND // 2:
-                    queue.append((heard, (reached, stop)))
-                    continue
-                heard.waiting -= 1
+            for (heard, span), decoded in zip(batch, forward(parts), strict=True):
+                again = self._take(heard, span, decoded) if decoded else []
+                queue += [(heard, rest) for rest in again]
+                heard.waiting += len(again) - 1
                 if not heard.waiting:
                     yield heard.key, sorted(heard.said)
 
     @torch.inference_mode()
-    def _windows(self, sounds: list[Sound]) -> list[list[Said]]:
-        device = self.runtime.device
+    def _windows(self, sounds: list[Sound]) -> list[Decoded | None]:
         spectra = self.extractor(sounds, sampling_rate=SAMPLE_RATE, return_tensors="pt").input_features
-        states = self.model.model.encoder(spectra.to(device, self.runtime.dtype))
-        opening = torch.full((len(sounds), 1), self.model.generation_config.decoder_start_token_id, device=device)
-        logits = self.model(encoder_outputs=states, decoder_input_ids=opening, use_cache=False).logits[:, 0].float()
-        is_speech = logits.softmax(1)[:, self._first_time - 2] < MAX_NO_SPEECH
-        found: list[list[Said]] = [[] for _ in sounds]
-        if not (rows := is_speech.nonzero().flatten().tolist()):
-            return found
+        spectra = spectra.to(self.runtime.device, self.runtime.dtype)
+        size = max(1, self.runtime.batch_tokens // self.model.config.max_source_positions)
+        states = torch.cat([self.model.model.encoder(part).last_hidden_state for part in spectra.split(size)])
+        return self._search.decode(states, [len(sound) // TICK_SAMPLES for sound in sounds])
 
-        # Each window gets its own language: under another one's name, Whisper would translate it.
-        codes = [list(self._languages)[n] for n in logits[rows][:, list(self._languages.values())].argmax(1)]
-        states.last_hidden_state = states.last_hidden_state[rows]
-        longest = max(len(sounds[row]) for row in rows) / SAMPLE_RATE
-        with quietly():
-            sequences = self.model.generate(
-                encoder_outputs=states,
-                task="transcribe",
-                language=codes,
-                return_timestamps=True,
-                force_unique_generate_call=True,
-                max_new_tokens=SPARE_TOKENS + int(TOKENS_A_SECOND * longest),
-                num_beams=1,
-            )
-        for row, code, tokens in zip(rows, codes, sequences.tolist(), strict=True):
-            found[row] = list(self._segments(tokens, len(sounds[row]) // TICK_SAMPLES, LANGUAGES[code].title()))
-        return found
+    def _take(self, heard: _Heard, window: Span, decoded: Decoded) -> list[Span]:
+        """Keeps the words, and returns what must be heard again: Whisper may stop short of a window's end."""
+        first, stop = window
+        reached, segments = first, list(self._segments(decoded.tokens, stop - first))
+        # In a short window, "No, no, no, no, no" is likely what was said.
+        tries_again = decoded.is_stuck and stop - first >= MIN_HALVED_TICKS
+        for (start, end), text in segments[:-1] if tries_again else segments:
+            reached = min(stop, first + end)
+            if any(map(str.isalnum, text)) and (span := trimmed(heard.active, first + start, reached)):
+                heard.said.append(Said(span, text, LANGUAGES[decoded.language].title()))
+        if reached > first:
+            return [(reached, stop)] if heard.active[reached:stop].sum() > MIN_LEFT_TICKS else []
+        if tries_again:
+            halves = windows(heard.active[first:stop], (stop - first) * 2 // 3)
+            return [(first + start, first + end) for start, end in halves if end - start < stop - first]
+        return []
 
-    def _segments(self, tokens: list[int], ticks: int, language: str) -> Iterator[Said]:
-        """Words stand between two time tokens, which count ticks."""
-        runs: list[Any] = [list(run) for _, run in itertools.groupby(tokens, lambda token: token >= self._first_time)]
-        for before, words, after in zip(runs, runs[1:], [*runs[2:], [self._first_time + ticks]], strict=False):
-            if before[0] >= self._first_time:
-                text = self.tokenizer.decode(
-                    words, skip_special_tokens=True, clean_up_tokenization_spaces=False
-                ).strip()
-                raw = text.encode()
-                if any(c.isalnum() for c in text) and len(raw) <= MAX_COMPRESSION * len(zlib.compress(raw)):
-                    yield Said((before[-1] - self._first_time, after[0] - self._first_time), text, language)
+    def _segments(self, tokens: list[int], ticks: int) -> Iterator[tuple[Span, str]]:
+        zero = self._search.first_time
+        runs = [list(run) for _, run in itertools.groupby(tokens, lambda token: token >= zero)]
+        for before, words, after in zip(runs[::2], runs[1::2], [*runs[2::2], [zero + ticks]], strict=False):
+            if text := self.tokenizer.decode(words, skip_special_tokens=True, clean_up_tokenization_spaces=False):
+                yield (before[-1] - zero, after[0] - zero), text.strip()
