@@ -74,6 +74,14 @@ class Turns(Dataset[tuple[str, dict[Modality, Any]]]):
         return face_strip([cv2.cvtColor(frames[number], cv2.COLOR_BGR2RGB) for number in chosen])
 
 
+class AutocastAudio(AudioEncoder):
+    """Keeps the spectrogram out of autocast."""
+
+    @torch.autocast("cpu", enabled=False)
+    def _prepared(self, sound: Sound) -> torch.Tensor:
+        return super()._prepared(sound)
+
+
 class PaddedWhisper(AudioEncoder):
     """The library's own forward pass, on 30 s, pooled over the clip's frames."""
 
@@ -86,7 +94,7 @@ class PaddedWhisper(AudioEncoder):
             yield key, Feature(torch.stack(means).half().cpu().numpy())
 
 
-def _load(settings: Encoders, device: str, audio: type[AudioEncoder] = AudioEncoder) -> dict[Modality, Any]:
+def _load(settings: Encoders, device: str, audio: type[AudioEncoder]) -> dict[Modality, Any]:
     runtime = WholeBatches(torch.device(device), "float32")
     return {
         modality: kind(find_checkpoint(modality, settings.of(modality), FileMemo(None)), settings.of(modality), runtime)
@@ -110,7 +118,7 @@ def loader(manifest: Path, settings: Encoders, out: Path, device: str, *, precis
     batches = iter(
         DataLoader(Turns(manifest, settings, out), LOADER_BATCH, num_workers=usable_cores(), collate_fn=list)
     )
-    models = _load(settings, device)
+    models = _load(settings, device, AutocastAudio)
     half = torch.autocast(torch.device(device).type, getattr(torch, precision)) if precision != "float32" else None
     with half or contextlib.nullcontext():
         for batch in batches:

@@ -20,7 +20,7 @@ import typer
 
 import fpkd
 from benchmarks import inputs
-from benchmarks.generated import MELD_TURNS, write_generated
+from benchmarks.generated import MELD_TURNS, NAME, write_generated
 from fpkd.cache.features import Feature
 from fpkd.cache.folder import Cache
 from fpkd.cache.turn import MODALITIES
@@ -156,6 +156,12 @@ def cases(b: Bench) -> Iterator[Case]:
         yield f"cache prune, {size}", lambda n=n: ["cache", "prune", *b.features(n)]
         yield f"cache forget, {size}", lambda n=n: ["cache", "forget", "--dialogue", "d1", *b.features(n)]
         yield f"cache export, {size}", lambda n=n: ["cache", "export", *b.features(n)]
+    yield f"fit, 1 seed, {MELD_TURNS:,} turns, streamed", lambda: [*b.fit(MELD_TURNS), "--set", "memory_gb=0.01"]
+    yield (
+        f"evaluate, {MELD_TURNS:,} turns",
+        lambda: ["evaluate", b.run(MELD_TURNS), "--dataset", NAME, *b.features(MELD_TURNS)],
+    )
+    yield "faces, 17 clips", lambda: ["faces", "--dataset", b.short(17)]
     yield f"ablate, 1 seed, {SMALL:,} turns", lambda: ["ablate", *b.features(SMALL), "--seeds", 1]
     yield f"sweep, 4 trials, {SMALL:,} turns", lambda: ["sweep", *b.features(SMALL), "--seeds", 1, "--trials", 4]
     yield "predict, one clip", lambda: ["predict", b.demo_run(), b.clips[0], "--text", "Oh, no!"]

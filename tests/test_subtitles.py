@@ -47,7 +47,7 @@ def srt(*bodies):
 
 
 @pytest.mark.parametrize("text", [SRT, VTT, ASS])
-@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r")])
 def test_every_format_gives_the_same_turns(text, encoding, newline):
     assert read(text, encoding, newline) == [Cue(1, 2.5, "Anna", "I got the job!"), Cue(3, 4, "Ben", "R&D?")]
 
@@ -74,7 +74,7 @@ def test_which_prefixes_are_speakers(bodies, expected):
 
 
 def test_words_stay_and_descriptions_go():
-    cues = read(srt("a <mask> b, 1 < 2 {x}", "[door slams]", "42", "No!", "No!", "No!", "-5 degrees"))
+    cues = read(srt("a <mask> b, 1 < 2 {x}", "[door slams]", "42\0", "\x1b[32mNo!\x1b[0m", "No!", "No!", "-5 degrees"))
     assert [cue.text for cue in cues] == ["a <mask> b, 1 < 2 {x}", "42", "No!", "No!", "No!", "-5 degrees"]
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pysubs2
+from ftfy.fixes import remove_control_chars, remove_terminal_escapes
 
 from fpkd.errors import FpkdError
 from fpkd.pipeline.corpora.tables import Problems, parse_seconds, read_text
@@ -54,7 +55,7 @@ class Caption(NamedTuple):
 
 def read_subtitles(path: Path) -> list[Cue]:
     """In order of time. A caption with several speakers is divided among them by the length of their words."""
-    text = read_text(path)
+    text = remove_control_chars(remove_terminal_escapes(re.sub(r"\r\n?", "\n", read_text(path))))
     if text.startswith(OWN_HEADER):
         text = OWN_LABEL.sub(r"\1", text)
     found = _ass(path, text) if re.search(r"^\[Events\]", text, re.MULTILINE) else _timed_text(path, text)
@@ -75,7 +76,7 @@ def read_subtitles(path: Path) -> list[Cue]:
 
 def _timed_text(path: Path, text: str) -> list[Caption]:
     """pysubs2 reads these too, but takes WebVTT's notes and cue names for words, and its word timings for cues."""
-    rows, problems = re.split(r"\r\n|\r|\n", text), Problems(path)
+    rows, problems = text.split("\n"), Problems(path)
     is_vtt = text.lstrip().startswith("WEBVTT")
     timings = [n for n, row in enumerate(rows) if TIMING.fullmatch(row) or re.match(r"\s*\d+:\d\S*\s*-->", row)]
     captions = []
@@ -99,7 +100,7 @@ def _timed_text(path: Path, text: str) -> list[Caption]:
 
 def _ass(path: Path, text: str) -> list[Caption]:
     try:
-        events = pysubs2.SSAFile.from_string(text.replace("\r\n", "\n"), "ass")
+        events = pysubs2.SSAFile.from_string(text, "ass")
     except (pysubs2.Pysubs2Error, ValueError, LookupError) as error:
         raise FpkdError(f"Can't read {path} as ASS subtitles: {error}") from error
     return [
