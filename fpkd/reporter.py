@@ -18,6 +18,9 @@ class Reporter:
         self.notices: list[str] = []
 
     def notice(self, message: str) -> None:
+        """The same message is given once."""
+        if message in self.notices:
+            return
         self.notices.append(message)
         if not self.quiet:
             tqdm.write(message, file=sys.stderr)

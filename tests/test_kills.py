@@ -94,7 +94,6 @@ def stopped(tiny_paper, number, owner, function, after):
             return threading.Event().wait()
 
         setattr(owner, function, hang)
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
         sys.argv = ["fpkd", "extract", "--dataset", str(manifest), "--encoders", str(tiny_paper), "--modalities=audio"]
         main()
 

@@ -76,6 +76,7 @@ def test_each_side_of_a_call_is_heard_alone(predictor, speech):
     soundfile.write("call.wav", np.stack([left + 0.05 * right, right + 0.05 * left], 1), RATE)
     turns = predictor.predict("call.wav").turns
     assert [(turn.speaker, "talking" in turn.text) for turn in turns] == [("Channel 1", True), ("Channel 2", False)]
+    assert "Mixed to mono" in predictor.predict("call.wav", one_turn=True, modalities="text").notices[0]
 
 
 def test_silence_and_noise_give_no_words(predictor):

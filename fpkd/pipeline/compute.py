@@ -30,7 +30,7 @@ class Crew:
         lot = Lot(plan.checkpoint, plan.settings, dict(store.fingerprint), store.folder.parent.absolute(), plan.todo)
         with self._reporter.progress(plan.checkpoint.modality, len(plan.todo)) as bar:
             outcome = workers.fill(lot, bar.update)
-        tell_blended(outcome.blended, "a channel column", self._reporter)
+        tell_blended(outcome.blended, self._reporter)
         return outcome.failures
 
     def close(self) -> None:

@@ -50,11 +50,11 @@ def jobs_for(clips: Mapping[str, Clip], frames: int | None = None) -> list[Job]:
     return [Job(path, own, frames) for path, own in by_file.items()]
 
 
-def tell_blended(files: Collection[str], remedy: str, reporter: Reporter) -> None:
+def tell_blended(files: Collection[str], reporter: Reporter) -> None:
     if files:
         reporter.notice(
             f"Mixed to mono, though each stereo channel seems to hold its own speaker: {counted(len(files), 'file')}, "
-            f"such as {min(files)}. Keep them apart with {remedy}."
+            f"such as {min(files)}. Keep them apart with a manifest's channel column, or predict's --channels split."
         )
 
 

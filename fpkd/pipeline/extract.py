@@ -159,8 +159,7 @@ def _previous(index_path: Path, reporter: Reporter) -> Index | None:
     try:
         return Index.read(index_path) if index_path.exists() else None
     except DamagedIndexError:
-        if (notice := f"The index {index_path} is damaged, and will be replaced.") not in reporter.notices:
-            reporter.notice(notice)
+        reporter.notice(f"The index {index_path} is damaged, and will be replaced.")
     return None
 
 

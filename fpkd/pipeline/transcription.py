@@ -11,7 +11,7 @@ from fpkd.cache.features import Absent
 from fpkd.cache.memo import FileMemo
 from fpkd.cache.turn import Clip, Turn
 from fpkd.pipeline.checkpoints import Checkpoint, find_checkpoint
-from fpkd.pipeline.decoding import DecoderPool, jobs_for
+from fpkd.pipeline.decoding import DecoderPool, jobs_for, tell_blended
 from fpkd.pipeline.inputs import Sound
 from fpkd.pipeline.presets import ENGLISH_ONLY, MULTILINGUAL, AudioSettings
 from fpkd.pipeline.speech import Said
@@ -64,6 +64,7 @@ class Listener:
             reporter.progress("words", len(clips), "clip", wait=5) as bar,
         ):
             yield from self.transcriber.transcribe(sounds(advancing(bar, decoded)))
+        tell_blended(self.decoders.take_blended(), reporter)
         yield from ((key, []) for key in wordless)
 
 

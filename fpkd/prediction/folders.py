@@ -1,5 +1,6 @@
 """A folder of recordings: which they are, and the journal from which an interrupted prediction resumes."""
 
+import glob
 import json
 import os
 import time
@@ -15,6 +16,7 @@ from fpkd.prediction import subtitles
 from fpkd.prediction.outputs import is_ours, json_line
 from fpkd.prediction.recordings import Recording
 from fpkd.prediction.results import PredictedTurn
+from fpkd.reporter import Reporter
 
 SOUND_SUFFIXES = ".aac .aif .aiff .amr .flac .m4a .mka .mp3 .oga .ogg .opus .wav .wma"
 VIDEO_SUFFIXES = ".3gp .avi .flv .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .ogv .ts .webm .wmv"
@@ -31,7 +33,7 @@ def find_recordings(folder: Path) -> list[Recording]:
     for parent, folders, names in os.walk(folder):
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
         paths = [Path(parent, name) for name in sorted(names) if not name.startswith(".")]
-        beside = subtitles_by_stem(paths)
+        beside = _subtitles_by_stem(paths)
         found += [
             Recording(path.relative_to(folder).as_posix(), path.absolute(), beside.get(path.stem))
             for path in paths
@@ -42,7 +44,17 @@ def find_recordings(folder: Path) -> list[Recording]:
     return found
 
 
-def subtitles_by_stem(paths: Sequence[Path]) -> dict[str, Path]:
+def subtitles_beside(recording: Path, reporter: Reporter) -> Path | None:
+    alike = sorted(recording.parent.glob(f"{glob.escape(recording.stem)}.*"))
+    found = _subtitles_by_stem(alike)
+    if own := found.get(recording.stem):
+        reporter.notice(f"Using the subtitles beside it: {own}.")
+    elif found:
+        reporter.notice(f"Not using {min(found.values())}, which may be a translation. To use it, give --subtitles.")
+    return own
+
+
+def _subtitles_by_stem(paths: Sequence[Path]) -> dict[str, Path]:
     """`talk.srt` belongs to `talk.mp4`. `talk.fr.srt` does not, as it may be a translation."""
     return {
         path.stem: path

@@ -78,7 +78,7 @@ class Labeller:
             reporter.progress(modality, len(inputs.by_key), wait=5) as bar,
         ):
             spool = Spool(inputs.entries, advancing(bar, results))
-        tell_blended(extractor.decoders.take_blended(), "--channels split or a channel column", reporter)
+        tell_blended(extractor.decoders.take_blended(), reporter)
         return spool
 
     def _described(

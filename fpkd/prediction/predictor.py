@@ -1,6 +1,5 @@
 """A run, loaded once, that labels any number of recordings and dialogues."""
 
-import glob
 import os
 import time
 from collections import defaultdict
@@ -18,7 +17,7 @@ from fpkd.pipeline.corpora.manifest import read_manifest, turns_of_rows
 from fpkd.pipeline.masked import Masked, too_many_faults
 from fpkd.pipeline.transcription import DEFAULT_TRANSCRIBER, Listener, joined, tell_languages, with_words
 from fpkd.prediction import subtitles as subtitle_files
-from fpkd.prediction.folders import MEDIA_SUFFIXES, SOUND_SUFFIXES, Journal, find_recordings, lots, subtitles_by_stem
+from fpkd.prediction.folders import MEDIA_SUFFIXES, SOUND_SUFFIXES, Journal, find_recordings, lots, subtitles_beside
 from fpkd.prediction.labelling import Labeller
 from fpkd.prediction.outputs import require_one_timeline, require_out, write_prediction
 from fpkd.prediction.recordings import Channels, Cutting, Recording, cut_recordings, subtitles_alone
@@ -26,6 +25,7 @@ from fpkd.prediction.results import PredictedTurn, Prediction
 from fpkd.reporter import Reporter, counted
 
 MANIFEST_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".jsonl", ".ndjson", ".json")
+KINDS_OF_INPUT = "INPUT is a recording, a folder, subtitles, or a manifest in CSV or JSON Lines."
 
 Rows = Iterable[str | Mapping[str, object]]
 Source = str | Path | Rows
@@ -142,35 +142,25 @@ class Predictor:
         if path.suffix.lower() in MANIFEST_SUFFIXES:
             return self._filled(_present(read_manifest(path, root, for_training=False).turns, call), call)
         if not (cues or call.cutting.one_turn):
-            beside = [path.with_suffix(suffix) for suffix in subtitle_files.SUFFIXES]
-            if cues := subtitles_by_stem(beside).get(path.stem):
-                call.reporter.notice(f"Using the subtitles beside it: {cues}.")
-            elif other := next(
-                (p for s in subtitle_files.SUFFIXES for p in path.parent.glob(f"{glob.escape(path.stem)}.*{s}")), None
-            ):
-                call.reporter.notice(f"Not using {other}, which may be a translation. To use it, give --subtitles.")
+            cues = subtitles_beside(path, call.reporter)
         turns, failed = self._cut([Recording(path.name, path.absolute(), cues)], call)
         if failed:
-            is_media = path.suffix.lower() in MEDIA_SUFFIXES
-            advice = (
-                "" if is_media else "\nINPUT is a recording, a folder, subtitles, or a manifest in CSV or JSON Lines."
-            )
+            advice = "" if path.suffix.lower() in MEDIA_SUFFIXES else f"\n{KINDS_OF_INPUT}"
             raise FpkdError(f"Can't use {path}: {failed[path.name]}{advice}")
         return turns
 
     def _cut(self, recordings: Sequence[Recording], call: _Call) -> tuple[list[Turn], dict[str, str]]:
+        # A run that will be refused is refused before Whisper's work.
         has_video = any(recording.path.suffix.lower() not in SOUND_SUFFIXES.split() for recording in recordings)
-        self._labeller.prepare(
-            m for m in call.modalities if m != "video" or has_video
-        )  # a refusal comes before the work
+        self._labeller.prepare(m for m in call.modalities if m != "video" or has_video)
         cut = cut_recordings(recordings, call.cutting, call.modalities, self._listener, call.reporter)
         return self._filled(cut.turns, replace(call, transcribe=call.transcribe is not False)), cut.failed
 
     def _filled(self, turns: list[Turn], call: _Call) -> list[Turn]:
         """Unless told, Whisper fills empty text where no turn has any, or where the run was trained on its words."""
-        wanted = (
-            self._trained_with or not any(turn.text for turn in turns) if call.transcribe is None else call.transcribe
-        )
+        wanted = call.transcribe
+        if wanted is None:
+            wanted = bool(self._trained_with) or not any(turn.text for turn in turns)
         if not wanted or "text" not in call.modalities:
             return turns
         clips = {turn.id: turn.audio for turn in turns if turn.audio and not turn.text}
