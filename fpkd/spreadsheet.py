@@ -21,5 +21,15 @@ def write_rows(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[obje
     writer.writerows(map(_inert, row) for row in rows)
 
 
+def with_extras(header: Sequence[str], extras: Iterable[str]) -> list[str]:
+    """A header followed by the user's own columns, which are renamed where it has their name."""
+    return [*header, *(f"{column} (input)" if column in header else column for column in extras)]
+
+
+def as_typed(cell: str | None) -> str:
+    """Without the apostrophe that `write_rows` put before it."""
+    return cell[1:] if cell and cell[0] == "'" and FORMULA.match(cell[1:]) else cell or ""
+
+
 def _inert(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell

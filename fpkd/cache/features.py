@@ -48,6 +48,12 @@ class Absent:
     detail: str = ""
 
 
+def if_finite(result: Feature | Absent) -> Feature | Absent:
+    if isinstance(result, Feature) and not np.isfinite(result.values).all():
+        return Absent(Cause.NOT_FINITE, "try --precision float32")
+    return result
+
+
 def digest(content: Any) -> str:
     """32 hex digits that stand for any JSON value: a turn's key, or an encoder's fingerprint."""
     return xxhash.xxh3_128_hexdigest(json.dumps(content, sort_keys=True).encode())

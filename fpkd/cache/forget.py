@@ -2,7 +2,6 @@
 
 import difflib
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -14,7 +13,7 @@ from fpkd.cache.folder import DEFAULT_CACHE, Cache
 from fpkd.cache.index import Column, Index
 from fpkd.cache.refits import Traces
 from fpkd.cache.sweep import Removal, Sweep, partial_files, read_indexes
-from fpkd.cache.turn import Turn
+from fpkd.cache.turn import Turn, folded
 from fpkd.errors import FpkdError
 from fpkd.reporter import counted
 
@@ -44,7 +43,7 @@ class Subject(NamedTuple):
     name: str
 
     def has(self, speaker: str, dialogue: str) -> bool:
-        return _folded(speaker) == _folded(self.name) if self.kind == "speaker" else dialogue == self.name
+        return folded(speaker) == folded(self.name) if self.kind == "speaker" else dialogue == self.name
 
 
 def cache_forget(
@@ -57,7 +56,7 @@ def cache_forget(
     delete: bool = False,
 ) -> Forgetting:
     """Deletes nothing unless told to. A feature that no remaining turn accounts for may be theirs, and goes too."""
-    if bool(_folded(speaker or "")) == bool(dialogue):
+    if bool(folded(speaker or "")) == bool(dialogue):
         raise FpkdError("Name whom to forget with either --speaker or --dialogue.")
     subject = Subject("dialogue", dialogue) if dialogue else Subject("speaker", speaker or "")
     folder, runs = Cache(cache), Path(runs).expanduser()
@@ -104,10 +103,6 @@ def cache_forget(
     if not any(map(any, theirs.values())):
         raise NotForgottenError(_nobody(subject, before.values(), result), result)
     return result
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFKC", " ".join(name.split())).casefold().rstrip(".")
 
 
 def _tainted(index: Index, theirs: list[bool]) -> Iterator[str]:
@@ -167,7 +162,7 @@ def _files_in_use(indexes: Iterable[Index]) -> Iterator[str]:
 
 
 def _notices(subject: Subject, changed: dict[Path, Index], theirs: dict[Path, list[bool]], runs: Path) -> Iterator[str]:
-    name = re.compile(rf"(?<![^\W\d_]){re.escape(_folded(subject.name))}(?![^\W\d_])")  # not within a word
+    name = re.compile(rf"(?<![^\W\d_]){re.escape(folded(subject.name))}(?![^\W\d_])")  # not within a word
     for path, index in changed.items():
         if not any(theirs[path]):
             yield f"{index.dataset} has some of their words or recordings under another name. It keeps those turns."
@@ -188,7 +183,7 @@ def _notices(subject: Subject, changed: dict[Path, Index], theirs: dict[Path, li
 
 def _mentions(turn: Turn, name: re.Pattern[str]) -> bool:
     paths = (clip.path for clip in (turn.audio, turn.video) if clip)
-    return bool(name.search(_folded(" ".join([turn.id, turn.dialogue, turn.text, *paths, *turn.extra.values()]))))
+    return bool(name.search(folded(" ".join([turn.id, turn.dialogue, turn.text, *paths, *turn.extra.values()]))))
 
 
 def _nobody(subject: Subject, indexes: Iterable[Index], result: Forgetting) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from fpkd.spreadsheet import FORMULA
+from fpkd.spreadsheet import as_typed
 
 SEEN_DIGITS = 16  # of a key, as a run's record keeps them
 
@@ -38,11 +38,6 @@ class Traces:
                     return False
             with (run / "predictions.csv").open(encoding="utf-8", newline="") as file:
                 rows = csv.DictReader(file)
-                return any(self.is_theirs(_typed(row.get("speaker")), _typed(row.get("dialogue"))) for row in rows)
+                return any(self.is_theirs(as_typed(row.get("speaker")), as_typed(row.get("dialogue"))) for row in rows)
         except (OSError, ValueError, KeyError, TypeError, csv.Error):  # it can't be ruled out
             return True
-
-
-def _typed(cell: str | None) -> str:
-    """Without the apostrophe that keeps a spreadsheet from running it."""
-    return cell[1:] if cell and cell[0] == "'" and FORMULA.match(cell[1:]) else cell or ""

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fpkd.cache.features import Absent, Cause, Feature, digest
+from fpkd.cache.features import Absent, Feature, digest, if_finite
 from fpkd.cache.files import write_json
 from fpkd.cache.shards import DamagedShardError, read_contents, read_rows, rewrite_shard, shards_in, write_shard
 from fpkd.errors import FpkdError
@@ -123,9 +123,7 @@ class ShardWriter:
         self._flush()
 
     def add(self, key: str, result: Feature | Absent) -> None:
-        if isinstance(result, Feature) and not np.isfinite(result.values).all():
-            result = Absent(Cause.NOT_FINITE, "try --precision float32")
-        self._held[key] = result
+        self._held[key] = result = if_finite(result)
         self._bytes += result.values.nbytes if isinstance(result, Feature) else 0
         if self._bytes >= SHARD_BYTES or time.monotonic() - self._began >= SHARD_SECONDS:
             self._flush()

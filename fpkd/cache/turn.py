@@ -1,5 +1,6 @@
 """One turn of a dialogue, in the same shape for every corpus."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, get_args
@@ -43,6 +44,11 @@ class Turn:
 
     def clip(self, modality: Modality) -> Clip | None:
         return {"audio": self.audio, "video": self.video}.get(modality)
+
+
+def folded(name: str) -> str:
+    """The same for every spelling of one name, such as `anna`, `Anna` and `Anna.`"""
+    return unicodedata.normalize("NFKC", " ".join(name.split())).casefold().rstrip(".")
 
 
 def label_numbers(turns: Sequence[Turn], classes: Sequence[str]) -> NDArray[np.intp]:

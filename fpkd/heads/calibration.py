@@ -49,9 +49,12 @@ def fit_trust(
         trust[place] = chosen
 
 
+def bins_of(confidence: NDArray[np.float32]) -> NDArray[np.int_]:
+    return np.minimum((confidence * BINS).astype(int), BINS - 1)
+
+
 def calibration_error(truth: NDArray[np.intp], probabilities: NDArray[np.float32]) -> float:
     """In percent: the gap between confidence and accuracy in ten equal bins of confidence, weighted by their turns."""
     confidence = probabilities.max(1)
-    bins = np.minimum((confidence * BINS).astype(int), BINS - 1)
-    gaps = np.bincount(bins, (probabilities.argmax(1) == truth) - confidence)
+    gaps = np.bincount(bins_of(confidence), (probabilities.argmax(1) == truth) - confidence)
     return float(100 * np.abs(gaps).sum() / len(truth))

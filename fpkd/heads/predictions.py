@@ -13,7 +13,7 @@ from safetensors.numpy import save
 from fpkd.cache.turn import Modality, Turn
 from fpkd.errors import FpkdError
 from fpkd.heads.splits import Places
-from fpkd.spreadsheet import write_csv
+from fpkd.spreadsheet import with_extras, write_csv
 
 COLUMNS = ("id", "dialogue", "speaker", "start", "end", "text", "split", "fold", "label", "emotion", "confidence")
 BY_SEED = "probabilities.safetensors"
@@ -55,8 +55,8 @@ class Predictions:
                 *(turn.extra.get(column) for column in extras),
             ]
 
-        names = [f"{column} (input)" if column in header else column for column in extras]
-        write_csv(run / "predictions.csv", header + names, map(row, places, by_seed.mean(0, dtype=float).round(6)))
+        names = with_extras(header, extras)
+        write_csv(run / "predictions.csv", names, map(row, places, by_seed.mean(0, dtype=float).round(6)))
         # Said again here, because a spreadsheet that opens the table may save it with other ids.
         rows = [(t.id, t.dialogue, t.label, self._roles[place][0]) for place in places for t in [self._turns[place]]]
         facts = {"classes": json.dumps(self._classes), "rows": json.dumps(rows)}

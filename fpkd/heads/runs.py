@@ -15,6 +15,7 @@ from safetensors.torch import load_file, save
 
 from fpkd.cache.files import write_json
 from fpkd.cache.index import Index, plain_name
+from fpkd.cache.refits import SEEN_DIGITS
 from fpkd.errors import FpkdError
 from fpkd.heads.models import head_class
 from fpkd.heads.scaling import Scaler
@@ -81,7 +82,7 @@ def write_record(run: Path, settings: FitSettings, record: Mapping[str, Any]) ->
 def turn_identities(index: Index) -> list[str]:
     """Tells a turn by its content in any extraction: the key of its sound, or else of its face, or else its prompt."""
     columns = [index.columns[modality].keys for modality in ("audio", "video", "text") if modality in index.columns]
-    return [next(filter(None, keys), "")[:16] for keys in zip(*columns, strict=True)]
+    return [next(filter(None, keys), "")[:SEEN_DIGITS] for keys in zip(*columns, strict=True)]
 
 
 @dataclass(frozen=True)

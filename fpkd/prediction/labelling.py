@@ -45,11 +45,12 @@ class Labeller:
         given = [m for m in modalities if any(_has(turn, m) for turn in turns)]
         self.prepare(given)
         crops: dict[str, Crops] = {}
+        memo = FileMemo(None)  # a video is hashed once for both its sound and its face
         with contextlib.ExitStack() as stack:
-            spools = {
-                m: stack.enter_context(contextlib.closing(self._encode(m, turns, crops if explain else None, reporter)))
-                for m in given
-            }
+            spools = {}
+            for modality in given:
+                spool = self._encode(modality, turns, memo, crops if explain else None, reporter)
+                spools[modality] = stack.enter_context(contextlib.closing(spool))
             labelled = {}
             for verdict in self._ensemble.verdicts(
                 turns, lambda places: {m: spool.read(places) for m, spool in spools.items()}, explain=explain
@@ -62,7 +63,12 @@ class Labeller:
         return [labelled[place] for place in range(len(turns))]
 
     def _encode(
-        self, modality: Modality, turns: Sequence[Turn], crops: dict[str, Crops] | None, reporter: Reporter
+        self,
+        modality: Modality,
+        turns: Sequence[Turn],
+        memo: FileMemo,
+        crops: dict[str, Crops] | None,
+        reporter: Reporter,
     ) -> Spool:
         def keep(key: str, strip: FaceStrip) -> None:
             from fpkd.reports.pictures import jpeg
@@ -71,7 +77,7 @@ class Labeller:
             crops[key] = [jpeg(crop) if seen else None for crop, seen in zip(*strip, strict=True)]
 
         extractor = self.extractors[modality]
-        inputs = gather_inputs(modality, turns, extractor.settings, FileMemo(None), reporter)
+        inputs = gather_inputs(modality, turns, extractor.settings, memo, reporter)
         watch = keep if modality == "video" and crops is not None else None
         with (
             contextlib.closing(extractor.features(inputs.by_key, watch)) as results,

@@ -12,7 +12,7 @@ from fpkd.errors import FpkdError, require_choice
 from fpkd.pipeline.transcription import LANGUAGE_COLUMN
 from fpkd.prediction.results import PredictedTurn, Prediction
 from fpkd.prediction.subtitles import OWN_HEADER
-from fpkd.spreadsheet import write_csv
+from fpkd.spreadsheet import with_extras, write_csv
 
 COLUMNS = ("id", "dialogue", "speaker", "start", "end", "text", "emotion", "confidence")
 LAST_COLUMNS = ("modalities", LANGUAGE_COLUMN, "file")
@@ -77,7 +77,7 @@ def _write_csv(prediction: Prediction, path: Path) -> None:
         ]
         for turn in prediction.turns
     )
-    write_csv(path, header + [f"{column} (input)" if column in header else column for column in extras], rows)
+    write_csv(path, with_extras(header, extras), rows)
 
 
 def _vtt_lines(prediction: Prediction) -> Iterable[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from fpkd.cache.features import Absent, Cause, Feature
+from fpkd.cache.features import Absent, Feature, if_finite
 from fpkd.cache.reading import Features
 
 BYTES_IN_MEMORY = 16 * 2**20  # beyond this they go to a file with no name, which not even a crash leaves behind
@@ -18,8 +18,8 @@ class Spool:
         self._offsets: dict[str, int] = {}
         absent: dict[str, Absent] = {}
         for key, result in results:
-            if isinstance(result, Absent) or not np.isfinite(result.values).all():
-                absent[key] = result if isinstance(result, Absent) else Absent(Cause.NOT_FINITE)
+            if isinstance(result := if_finite(result), Absent):
+                absent[key] = result
                 continue
             self._row = np.dtype([("values", np.float16, result.values.shape), ("mask", bool, result.values.shape[:1])])
             self._offsets[key] = self._file.tell()

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fpkd.heads.bootstrap import INTERVAL, resampled, tallies_by
-from fpkd.heads.calibration import BINS
+from fpkd.heads.calibration import bins_of
 from fpkd.heads.metrics import f1_of
 from fpkd.reports.run_turns import RunTurn
 
@@ -86,7 +86,7 @@ class Analysis:
     def calibration(self) -> list[Bin]:
         """Of every seed's predictions together."""
         confidence, is_right = self._probabilities.max(2), self._probabilities.argmax(2) == self._truth
-        bins = np.minimum((confidence * BINS).astype(int), BINS - 1)
+        bins = bins_of(confidence)
         members = {place: bins == place for place in np.unique(bins).tolist()}
         return [
             Bin(place, *(100 * float(values.mean()) for values in (inside, confidence[inside], is_right[inside])))

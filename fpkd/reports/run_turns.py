@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 from fpkd.errors import FpkdError
 from fpkd.heads.predictions import BY_SEED
 from fpkd.pipeline.corpora.tables import Problems, Row, read_rows
-from fpkd.spreadsheet import FORMULA
+from fpkd.spreadsheet import as_typed
 
 DESCRIPTION = ("speaker", "text", "modalities")
 SAME_CONFIDENCE = 1e-5  # the table has six decimals
@@ -41,7 +41,7 @@ def read_turns(run: Path) -> tuple[list[RunTurn], NDArray[np.float32]]:
         raise FpkdError(f"Can't read {run / BY_SEED}: {error}") from error
     rows = _table(run / "predictions.csv")
     counts = Counter(row.get("id") for row in rows)
-    by_id = {_as_typed(row["id"]): row for row in rows if "id" in row and counts[row["id"]] == 1}
+    by_id = {as_typed(row["id"]): row for row in rows if "id" in row and counts[row["id"]] == 1}
     confidences = probabilities.mean(0).max(1)
 
     def turn(place: int, turn_id: str, dialogue: str, label: str | None, split: str) -> RunTurn:
@@ -50,7 +50,7 @@ def read_turns(run: Path) -> tuple[list[RunTurn], NDArray[np.float32]]:
             row = rows[place]
         if row is None or "modalities" not in row:
             return RunTurn(turn_id, dialogue, label, split)
-        return RunTurn(turn_id, dialogue, label, split, *(_as_typed(row.get(name, "")) for name in DESCRIPTION))
+        return RunTurn(turn_id, dialogue, label, split, *(as_typed(row.get(name, "")) for name in DESCRIPTION))
 
     return [turn(place, *fact) for place, fact in enumerate(facts)], probabilities
 
@@ -61,11 +61,6 @@ def _table(path: Path) -> list[Row]:
         return [row for _, row in read_rows(path, {}, ["id"], Problems(path))]
     except FpkdError:
         return []
-
-
-def _as_typed(cell: str) -> str:
-    """Without the apostrophe that keeps a spreadsheet from running it."""
-    return cell[1:] if cell.startswith("'") and FORMULA.match(cell[1:]) else cell
 
 
 def _has_confidence(row: Row, confidence: float) -> bool:

@@ -1,13 +1,12 @@
 """A manifest: the user's own table, with one turn a row."""
 
-import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from fpkd.cache.index import Source
 from fpkd.cache.memo import FileMemo, content_hash
-from fpkd.cache.turn import MODALITIES, SPLITS, Region, Split, Turn
+from fpkd.cache.turn import MODALITIES, SPLITS, Region, Split, Turn, folded
 from fpkd.errors import FpkdError
 from fpkd.pipeline.corpora import checks
 from fpkd.pipeline.corpora.clips import check_decimal_marks, clips_of
@@ -103,7 +102,7 @@ def _turns(rows: list[tuple[int, Row]], base: Path, memo: FileMemo | None, probl
 def _first_spelling(cell: str, seen: dict[str, str]) -> str:
     """`anna`, `Anna` and `Anna.` are one speaker, who must not end up in two folds. Likewise for a class."""
     name = " ".join(cell.split())
-    return seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+    return seen.setdefault(folded(name), name)
 
 
 def _inherit_regions(turns: dict[int, Turn]) -> None:
