@@ -76,3 +76,9 @@ def test_offline_a_downloaded_model_works_and_another_names_the_way_out(tmp_path
     assert "Can't load the text encoder nobody/nothing" in ran.err
     assert "fpkd extract --check" in ran.err
     assert "Traceback" not in ran.err
+
+
+def test_a_library_that_has_changed_is_not_blamed_on_the_models_files(manifest, tiny_paper, monkeypatch):
+    monkeypatch.setattr("transformers.AutoModel.from_pretrained", lambda: None)
+    with pytest.raises(fpkd.FpkdError, match=r"(?s)failed while loading .*TypeError.*not in your files"):
+        fpkd.extract(manifest, encoders=tiny_paper)

@@ -6,9 +6,11 @@ import time
 import psutil
 import pytest
 import soundfile
+from support.calls import write_calls
 from support.media import hum
 from support.processes import FORK, PATIENCE, forked
 
+import fpkd
 from fpkd.cache.features import Absent, Cause
 from fpkd.cache.turn import Clip
 from fpkd.pipeline import decoding
@@ -86,3 +88,32 @@ def test_a_decoder_that_hangs_ends_with_its_parent(tmp_path, sound):
         assert started.wait(PATIENCE)
         (decoder,) = psutil.Process(parent.pid).children()
     assert not psutil.wait_procs([decoder], 10)[1] or decoder.status() == psutil.STATUS_ZOMBIE
+
+
+BROKEN = {
+    "call": "import av\ndef fail(*_, **__): raise TypeError('open() has changed')\nav.open = fail",
+    "start": "import sys\nsys.modules['av'] = None",
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"), [("call", r"decoding \S+wav:\n  TypeError: open\(\) has changed"), ("start", "import of av")]
+)
+def test_a_fault_in_a_library_stops_at_once_and_is_not_blamed_on_the_files(
+    kind, message, tmp_path, tiny_paper, monkeypatch
+):
+    (tmp_path / "sitecustomize.py").write_text(BROKEN[kind])
+    monkeypatch.syspath_prepend(tmp_path)  # which the decoders inherit
+    with pytest.raises(fpkd.FpkdError, match=f"(?s){message}.*not in your files") as error:
+        fpkd.extract(write_calls(tmp_path / "calls"), encoders=tiny_paper, modalities="audio")
+    assert "Traceback" in error.value.__notes__[0]
+    assert not list(tmp_path.rglob("*.h5")) + list(tmp_path.rglob("*.masked.csv"))
+
+
+def test_a_title_that_is_not_utf_8_does_not_matter(sound):
+    with soundfile.SoundFile(sound, "w", 16000, 1) as file:
+        file.title = "cafe"
+        file.write(hum())
+    sound.write_bytes(sound.read_bytes().replace(b"cafe", b"caf\xe9"))
+    with Decoders([job(sound)], 1) as decoders:
+        assert len(dict(decoders)["good0"]) == 16000

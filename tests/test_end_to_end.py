@@ -76,3 +76,11 @@ def test_the_demo_keeps_to_its_folder_and_says_that_it_is_synthetic(tiny_paper, 
     assert again.report.exists()
     assert again.fit.run == Path("fpkd-demo/runs/demo-002")
     assert [path.name for path in tmp_path.iterdir()] == ["fpkd-demo"]
+
+
+def test_the_demo_reports_a_failed_extraction_without_a_traceback(iemocap_tree, tiny_paper):
+    for clip in shutil.copytree(iemocap_tree[0], Path("fpkd-demo/synthetic-iemocap")).rglob("*.avi"):
+        clip.write_text("not a video")
+    error = Ran("demo", "--encoders", tiny_paper, status=1).err
+    assert "The demo can't read its corpus" in error
+    assert "Traceback" not in error

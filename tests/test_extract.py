@@ -16,8 +16,8 @@ from support.models import save_model, write_encoders
 
 import fpkd
 from fpkd.cache.store import ShardWriter
+from fpkd.errors import IncompleteError
 from fpkd.pipeline.encoders.text import TextEncoder
-from fpkd.pipeline.extract import TooManyFaultsError
 
 
 @pytest.fixture
@@ -122,7 +122,7 @@ def test_deleting_the_media_loses_no_features(extract, manifest):
     extract()
     for path in manifest.parent.glob("*.wav"):
         path.unlink()
-    with pytest.raises(TooManyFaultsError, match="leave audio out of --modalities"):
+    with pytest.raises(IncompleteError, match="leave audio out of --modalities"):
         extract()
     extract(modalities="text")
     assert fpkd.open_cache().features("audio").present.all()
@@ -166,7 +166,7 @@ def test_bad_clips_are_masked_listed_and_remembered_or_retried(extract, manifest
 def test_over_five_percent_of_faulty_files_is_an_error_that_keeps_the_work(extract, manifest, tiny_paper):
     (manifest.parent / "0.wav").unlink()
     (manifest.parent / "1.wav").write_text("not sound")
-    with pytest.raises(TooManyFaultsError, match=r"(?s)2 of 24 turns \(8%\).*--allow-missing"):
+    with pytest.raises(IncompleteError, match=r"(?s)2 of 24 turns \(8%\).*--allow-missing"):
         extract()
     command = ["extract", "--dataset", manifest, "--encoders", tiny_paper]
     ran = Ran(*command, status=1)
@@ -187,7 +187,7 @@ def test_check_extracts_nothing(extract, manifest, monkeypatch):
     result = extract(check=True)
     assert (result.pending, result.encoded) == ({"text": TURNS, "audio": TURNS}, {"text": 0, "audio": 0})
     assert fpkd.cache_info()["extractions"] == fpkd.cache_info()["stores"] == []
-    with pytest.raises(TooManyFaultsError):
+    with pytest.raises(IncompleteError):
         extract(check=True, root=".")
     monkeypatch.setattr(shutil, "disk_usage", lambda _: collections.namedtuple("Usage", "free")(1000))
     with pytest.raises(fpkd.FpkdError, match="another disk with --cache"):

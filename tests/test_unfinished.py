@@ -17,7 +17,7 @@ import fpkd
 from fpkd.cache import store
 from fpkd.cache.store import ShardWriter
 from fpkd.cli import app
-from fpkd.pipeline.extract import TooManyFaultsError
+from fpkd.errors import IncompleteError
 
 
 @pytest.fixture
@@ -80,7 +80,7 @@ def test_a_check_or_a_rerun_that_fails_before_storing_anything_leaves_the_extrac
     extract(check=True, precision="float16")
     with pytest.raises(fpkd.FpkdError, match="no_such"):
         extract(precision="float16", device="no_such")
-    with pytest.raises(TooManyFaultsError):
+    with pytest.raises(IncompleteError):
         extract(modalities="audio", root=tmp_path)
     assert fpkd.open_cache().index == before
 

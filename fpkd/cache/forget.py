@@ -14,7 +14,7 @@ from fpkd.cache.index import Column, Index
 from fpkd.cache.refits import Traces
 from fpkd.cache.sweep import Removal, Sweep, partial_files, read_indexes
 from fpkd.cache.turn import Turn, folded
-from fpkd.errors import FpkdError
+from fpkd.errors import FpkdError, IncompleteError
 from fpkd.reporter import counted
 
 
@@ -26,14 +26,6 @@ class Forgetting:
     removals: dict[str, Removal] = field(default_factory=dict)  # by folder
     runs: list[Path] = field(default_factory=list)  # to refit
     notices: list[str] = field(default_factory=list)
-
-
-class NotForgottenError(FpkdError):
-    """Nobody has that name, or something of theirs is out of reach. `result` is what was done all the same."""
-
-    def __init__(self, message: str, result: Forgetting) -> None:
-        super().__init__(message)
-        self.result = result
 
 
 class Subject(NamedTuple):
@@ -95,13 +87,13 @@ def cache_forget(
         sweep.run()
 
     if sweep.links:
-        raise NotForgottenError(
+        raise IncompleteError(
             f"{counted(len(sweep.links), 'file')} that may hold their data can't be changed without following a link. "
             f"The first: {sweep.links[0]}\nDelete what the links lead to, or move it into the cache and forget again.",
             result,
         )
     if not any(map(any, theirs.values())):
-        raise NotForgottenError(_nobody(subject, before.values(), result), result)
+        raise IncompleteError(_nobody(subject, before.values(), result), result)
     return result
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from fpkd.cache.folder import DEFAULT_CACHE, Cache
 from fpkd.cache.index import DamagedIndexError, Index
 from fpkd.cache.shards import DamagedShardError, check_shard
-from fpkd.errors import FpkdError
+from fpkd.errors import IncompleteError
 from fpkd.reporter import Reporter, counted
 
 
@@ -17,15 +17,6 @@ class Verification:
     shards: int
     faults: dict[str, str] = field(default_factory=dict)  # by file
     unfinished: list[str] = field(default_factory=list)  # as options that name each
-
-
-class DamagedCacheError(FpkdError):
-    def __init__(self, result: Verification) -> None:
-        super().__init__(
-            f"The cache {result.cache} has {counted(len(result.faults), 'fault')}, the first in "
-            f"{next(iter(result.faults))}.\nRun `fpkd extract` again, which recomputes only what was lost."
-        )
-        self.result = result
 
 
 def cache_verify(cache: str | Path = DEFAULT_CACHE, *, quiet: bool = False) -> Verification:
@@ -46,7 +37,11 @@ def cache_verify(cache: str | Path = DEFAULT_CACHE, *, quiet: bool = False) -> V
         if fault := _fault(path, folder):
             result.faults[str(path)] = fault
     if result.faults:
-        raise DamagedCacheError(result)
+        raise IncompleteError(
+            f"The cache {result.cache} has {counted(len(result.faults), 'fault')}, the first in "
+            f"{next(iter(result.faults))}.\nRun `fpkd extract` again, which recomputes only what was lost.",
+            result,
+        )
     return result
 
 

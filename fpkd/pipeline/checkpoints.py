@@ -7,7 +7,7 @@ from pathlib import Path
 from fpkd.cache.features import digest
 from fpkd.cache.memo import FileMemo
 from fpkd.cache.turn import Modality
-from fpkd.errors import FpkdError
+from fpkd.errors import BUGS, FpkdError, internal_error
 from fpkd.pipeline.presets import ModelSettings
 
 SETTINGS_FILES = ["*.json", "*.txt", "*.model"]
@@ -68,6 +68,8 @@ def _from_hub(modality: Modality, settings: ModelSettings) -> Path:
             folder = Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns="*/*"))
             if _files(folder, [weights]):
                 break
+    except BUGS as error:
+        raise internal_error(f"downloading {name}", error) from error
     except Exception as error:  # the hub's own errors, and those of whichever HTTP client it uses
         reason = f"it is not a folder, and the Hugging Face hub did not give it ({str(error).strip().splitlines()[0]})"
         advice = "Check the name. For an offline machine, run `fpkd extract --check` first on one that is online"

@@ -6,14 +6,13 @@ import pickle
 import select
 import sys
 import threading
-import traceback
 from collections.abc import Iterator
 
 import av
 
 from fpkd.cache.features import Absent, Cause
-from fpkd.errors import FpkdError
-from fpkd.pipeline.decoding import Blended, Decoded, Job
+from fpkd.errors import FpkdError, internal_error
+from fpkd.pipeline.decoding import READY, Blended, Decoded, Job
 from fpkd.pipeline.limits import TooMuchSilenceError
 from fpkd.pipeline.media.channels import Balance
 from fpkd.pipeline.media.frames import read_frames
@@ -62,7 +61,10 @@ def _end_with_parent() -> None:
 def serve() -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # so that a library's printing can't garble the replies
+    print(READY, end="", file=sys.stderr, flush=True)
+    # A library's printing must not garble the replies, and mediapipe logs from C++, with no switch.
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
     def send(reply: object) -> None:
         pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
@@ -76,10 +78,10 @@ def serve() -> None:
                 if count == len(job.clips) and balance and balance.is_separate:
                     send(Blended(job.path))
                 send(result)
-        except (FpkdError, ImportError) as error:  # these would hit every file
-            send(FpkdError(str(error)))
-        except Exception as error:
-            send(Absent(Cause.DECODER_FAILED, traceback.format_exception_only(error)[-1].strip()))
+        except FpkdError as error:  # this would hit every file
+            send(error)
+        except Exception as error:  # `decode` has dealt with all that a file can be blamed for
+            send(internal_error(f"decoding {job.path}", error))
 
 
 if __name__ == "__main__":

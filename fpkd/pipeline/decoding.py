@@ -18,9 +18,11 @@ from typing import Any, NamedTuple, Self
 
 from fpkd.cache.features import Absent, Cause
 from fpkd.cache.turn import Clip
+from fpkd.errors import internal_error
 from fpkd.pipeline.inputs import FaceStrip, Sound, Survey
 from fpkd.reporter import Reporter, counted
 
+READY = "ready"  # the last that a decoder writes to standard error
 TURNS_AHEAD = 32
 TIMEOUT_SECONDS = 600  # for one turn
 
@@ -143,11 +145,14 @@ class Decoders:
                 [sys.executable, "-P", "-m", "fpkd.pipeline.decoder"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,  # mediapipe logs from C++, with no switch
+                stderr=subprocess.PIPE,  # until it has started
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"},
                 start_new_session=True,  # Ctrl-C is the parent's to handle
             )
-        self._processes.append(process)
+            self._processes.append(process)
+            _await_start(process)
+        else:
+            self._processes.append(process)
         return process
 
     def _run(self, process: Process, job: Job) -> bool:
@@ -179,6 +184,12 @@ class Decoders:
             self._results.put((key, failure))
         if left:
             self._jobs.appendleft(job._replace(clips=left, is_retry=True))
+
+
+def _await_start(process: Process) -> None:
+    assert process.stderr
+    if not (printed := process.stderr.read().decode(errors="replace")).endswith(READY):
+        raise internal_error("starting a decoder", printed or f"it ended with status {process.wait()}")
 
 
 def _receive(process: Process) -> Decoded | Blended | Absent | Exception:

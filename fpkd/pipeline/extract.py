@@ -11,7 +11,7 @@ from fpkd.cache.folder import DEFAULT_CACHE, Cache
 from fpkd.cache.index import Column, DamagedIndexError, Index, plain_name
 from fpkd.cache.memo import FileMemo
 from fpkd.cache.turn import MODALITIES, Modality, parse_modalities
-from fpkd.errors import FpkdError, require_choice
+from fpkd.errors import FpkdError, IncompleteError, require_choice
 from fpkd.pipeline.attempt import Attempt, command_line
 from fpkd.pipeline.checkpoints import find_checkpoint
 from fpkd.pipeline.compute import Crew
@@ -51,14 +51,6 @@ class ExtractResult:
         self.encoded[modality] = 0 if check else fresh
         if check:
             self.pending[modality] = fresh
-
-
-class TooManyFaultsError(FpkdError):
-    """So many files are missing or unreadable that the folder is likely wrong. `result` is what was done and kept."""
-
-    def __init__(self, message: str, result: ExtractResult) -> None:
-        super().__init__(message)
-        self.result = result
 
 
 def extract(
@@ -144,7 +136,7 @@ def extract(
         result.masked_list = write_list(folder.masked_list(*names, check=check), masked)
         result.seconds = round(time.monotonic() - began, 2)
         if not allow_missing and (problem := too_many_faults(masked, result.turns)):
-            raise TooManyFaultsError(f"{problem}\n{_ways_on(columns, previous)}", result)
+            raise IncompleteError(f"{problem}\n{_ways_on(columns, previous)}", result)
         if not check:
             _require_stored(columns, plans)
             columns |= _others(folder, names, plans, corpus, chosen, memo, reporter)

@@ -44,7 +44,13 @@ def too_many_faults(masked: list[Masked], turns: int) -> str | None:
     count = len({row.id for row in faults})
     if count <= MAX_FAULTY_SHARE * turns:
         return None
+    share, first = f"{count:,} of {turns:,} turns ({count / turns:.0%})", faults[0]
+    if all(row.cause is Cause.DECODER_FAILED for row in faults):
+        return (
+            f"The decoder crashed or hung on {share}, which suggests a broken library or too little memory.\n"
+            f"The first: {first.file} ({first.detail})."
+        )
     return (
-        f"{count:,} of {turns:,} turns ({count / turns:.0%}) have files that are missing or unreadable, which suggests "
-        f"a wrong folder.\nThe first: {faults[0].file} ({faults[0].cause})."
+        f"{share} have files that are missing or unreadable, which suggests a wrong folder.\n"
+        f"The first: {first.file} ({first.cause})."
     )

@@ -3,7 +3,9 @@
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from fpkd.errors import FpkdError, IncompleteError
 from fpkd.heads.fit import FitResult, fit
 from fpkd.heads.runs import free_name
 from fpkd.pipeline.extract import ExtractResult, extract
@@ -42,9 +44,13 @@ def demo(
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             write_iemocap(Path(scratch, "corpus"))
             Path(scratch, "corpus").rename(corpus)
-    extracted = extract("iemocap", root=corpus, cache=cache, encoders=encoders, name="demo", device=device, quiet=quiet)
+    options: dict[str, Any] = {"cache": cache, "encoders": encoders, "device": device, "quiet": quiet}
+    try:
+        extracted = extract("iemocap", root=corpus, name="demo", **options)
+    except IncompleteError as error:  # its result is no demo's, and its advice is for other data
+        raise FpkdError(f"The demo can't read its corpus. Delete {corpus} to generate it again.\n{error}") from error
     out = free_name(folder / "runs", "demo")
-    fitted = fit("demo", encoders=encoders, cache=cache, out=out, device=device, quiet=quiet)
+    fitted = fit("demo", out=out, **options)
     video, subtitles, page = (folder / f"conversation.{ending}" for ending in ("webm", "srt", "html"))
     if not video.exists():
         write_conversation(video, subtitles)

@@ -124,7 +124,7 @@ def _write_video(path: Path, lines: list[Line]) -> None:
     with path.open("wb") as file, av.open(file, "w", format="avi") as container:
         stream = container.add_stream("mpeg4", FRAME_RATE, {"bf": "2", "g": "60"}, width=720, height=480)
         assert isinstance(stream, av.VideoStream)
-        stream.bit_rate = 1_500_000
+        stream.codec_context.bit_rate = 1_500_000
         for number in range(round((max(line.end for line in lines) + 0.3) * FRAME_RATE)):
             frame = av.VideoFrame.from_ndarray(_picture(path.stem, lines, float(number / FRAME_RATE)), "rgb24")
             container.mux(stream.encode(frame))

@@ -10,7 +10,7 @@ from typing import Any
 import typer
 
 import fpkd
-from fpkd.errors import FpkdError
+from fpkd.errors import FpkdError, IncompleteError
 from fpkd.terminal.tables import Format, Table
 
 Tables = Callable[[Any], list[Table]]
@@ -38,9 +38,8 @@ def call(
     with plain_errors(debug):
         try:
             result = getattr(fpkd, function)(*arguments, **options)
-        except FpkdError as error:
-            if hasattr(error, "result"):
-                show(error.result)
+        except IncompleteError as error:
+            show(error.result)
             raise
         show(result)
 

@@ -52,7 +52,7 @@ def write_media(path, pictures=(), channels=None, *, codec="libx264", options=No
         if len(pictures):
             height, width = pictures[0].shape[:2]
             video = container.add_stream(codec, rate, options or {}, width=width, height=height)
-            video.pix_fmt = extra.get("pixels", "yuv420p")
+            video.codec_context.pix_fmt = extra.get("pixels", "yuv420p")
             if "aspect" in extra:
                 video.codec_context.sample_aspect_ratio = extra["aspect"]
             if "rotation" in extra:

@@ -79,7 +79,7 @@ def side_by_side(talker: Sequence[Picture], listener: Sequence[Picture], side: s
     video = io.BytesIO()
     with av.open(video, "w", format="mp4") as container:
         stream = container.add_stream("libx264", 8, {"preset": "veryfast", "threads": "1"})
-        stream.width, stream.height = 2 * PANEL_WIDTH, PANEL_HEIGHT
+        stream.codec_context.width, stream.codec_context.height = 2 * PANEL_WIDTH, PANEL_HEIGHT
         for pair in zip(talker, listener, strict=True):
             panels = [_panel(picture, scale) for picture, scale in zip(pair, SIZES[size], strict=True)]
             picture = np.hstack(panels if side == "left" else panels[::-1])

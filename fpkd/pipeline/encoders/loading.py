@@ -11,7 +11,7 @@ import torch
 import transformers
 from numpy.typing import NDArray
 
-from fpkd.errors import FpkdError
+from fpkd.errors import BUGS, FpkdError, internal_error
 from fpkd.pipeline.checkpoints import Checkpoint
 
 # Parts that no feature passes through, so a checkpoint may lack them.
@@ -56,6 +56,8 @@ def loading(checkpoint: Checkpoint) -> Iterator[None]:
     logging.disable_progress_bar()
     try:
         yield
+    except BUGS as error:
+        raise internal_error(f"loading {checkpoint.name}", error) from error
     except Exception as error:  # each file format has errors of its own
         raise checkpoint.error(str(error)) from error
     finally:

@@ -26,9 +26,7 @@ def open_container(file: BinaryIO, *, pictures: bool = True) -> InputContainer:
     """
     file.seek(0)
     options = DECODER_OPTIONS | ({} if pictures else {"skip_frame": "all"})
-    container = av.open(
-        file, "r", options=options, container_options={"protocol_whitelist": "none"}, metadata_errors="replace"
-    )
+    container = av.open(file, "r", options=options, container_options={"protocol_whitelist": "none"})
     if pictures or not container.streams.video or _is_indexed(container):
         return container
     container.close()
@@ -102,7 +100,7 @@ def _packet_seconds(container: InputContainer) -> float:
 
 
 def _channels(container: InputContainer) -> int | None:
-    return next((stream.channels for stream in container.streams.audio[:1] if stream.codec_context), None)
+    return next((stream.codec_context.channels for stream in container.streams.audio[:1] if stream.codec_context), None)
 
 
 def cut_short(stream: av.stream.Stream, length: float) -> Absent | None:

@@ -99,8 +99,8 @@ def picture_stream(container: InputContainer) -> av.VideoStream | Absent:
         return NO_PICTURE
     if not stream.codec_context:
         return Absent(Cause.CORRUPT, "FFmpeg has no decoder for its picture")
-    if stream.width * stream.height > MAX_FRAME_PIXELS:
-        size = f"{stream.width} x {stream.height}"
+    if stream.codec_context.width * stream.codec_context.height > MAX_FRAME_PIXELS:
+        size = f"{stream.codec_context.width} x {stream.codec_context.height}"
         return Absent(Cause.TOO_LARGE, f"its frames of {size} have more than {MAX_FRAME_PIXELS:,} pixels")
     return stream
 

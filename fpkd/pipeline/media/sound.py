@@ -58,7 +58,7 @@ class _Track:
         self._refusal: Absent | None = None  # for all that lies beyond what is decoded
 
     def cut(self, clip: Clip) -> Sound | Absent:
-        if (clip.channel or 0) > self._stream.channels:
+        if (clip.channel or 0) > self._stream.codec_context.channels:
             return Absent(Cause.NO_STREAM, f"it has no channel {clip.channel}")
         end = math.inf if clip.end is None else clip.end
         if refusal := too_long(min(end, self._least_seconds) - clip.start):
@@ -97,11 +97,13 @@ def no_sound(container: InputContainer) -> Absent | None:
     stream = container.streams.audio[0]
     if not stream.codec_context:
         return Absent(Cause.CORRUPT, "FFmpeg has no decoder for its sound")
-    if not stream.sample_rate:  # FFmpeg went by the file's ending alone
+    if not stream.codec_context.sample_rate:  # FFmpeg went by the file's ending alone
         return Absent(Cause.CORRUPT, "it is not a sound file")
-    if stream.sample_rate not in SAMPLE_RATES:
+    if stream.codec_context.sample_rate not in SAMPLE_RATES:
         allowed = f"{SAMPLE_RATES[0]:,} to {SAMPLE_RATES[-1]:,}"
-        return Absent(Cause.TOO_LARGE, f"its sample rate of {stream.sample_rate:,} Hz is outside {allowed}")
+        return Absent(
+            Cause.TOO_LARGE, f"its sample rate of {stream.codec_context.sample_rate:,} Hz is outside {allowed}"
+        )
     return None
 
 

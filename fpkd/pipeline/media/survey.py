@@ -26,7 +26,7 @@ def survey(file: BinaryIO) -> Survey | Absent:
             nothing = Absent(lack.cause, "it has no sound and no picture") if lack.cause is Cause.NO_STREAM else lack
             return Survey(seconds, has_picture, np.zeros((0, 0), np.float32), False) if has_picture else nothing
         balance = Balance()
-        channels: list[int | None] = [None, 1, 2] if container.streams.audio[0].channels == 2 else [None]
+        channels: list[int | None] = [None, 1, 2] if container.streams.audio[0].codec_context.channels == 2 else [None]
         levels = np.concatenate([levels_of(s) for s in _stretches(read_blocks(container, balance), channels)], axis=1)
     heard = levels.shape[1] * TICK_SAMPLES / SAMPLE_RATE
     return Survey(max(seconds, heard) if has_picture else heard, has_picture, levels, balance.is_separate)
