@@ -128,7 +128,7 @@ def _add_training_command(function: str, tables: Tables, summary: str, *, has_tr
         where = {"dataset": dataset, "encoders": encoders, "cache": cache, "config": config, "out": out}
         call(function, tables, form=form, as_json=as_json, debug=debug, device=device, **where, **settings)
 
-    app.command(function, help=summary)(command)
+    app.command(function, description=summary)(command)
 
 
 _add_training_command("fit", scores.fit_tables, "Train and score a head on cached features.")

@@ -1,6 +1,5 @@
 """Damage to the cache is noticed, named and mended."""
 
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -116,11 +115,3 @@ def test_a_damaged_index_is_written_again_from_the_features(extract):
             command()
     assert extract().reused == {"text": TURNS}
     assert fpkd.open_cache().turns[0].label == "joy"
-
-
-def test_a_shard_with_no_hash_in_its_name_is_verified_by_reading_it():
-    shutil.copytree(Path(__file__).parent / "formats/1/cache", "fpkd-cache")
-    assert fpkd.cache_verify().shards == 3
-    flip_a_feature(shard := next(Path("fpkd-cache").glob("features/text-*/*.h5")))
-    with pytest.raises(fpkd.FpkdError, match=shard.name):
-        fpkd.cache_verify()

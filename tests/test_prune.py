@@ -54,7 +54,7 @@ def test_prune_leaves_other_files_and_all_behind_a_link(made, tmp_path):
     current, older = stores()
     (shard,) = older.folder.glob("*.h5")
     outside = shutil.copytree(older.folder, tmp_path / "outside")
-    links = [Path(f"fpkd-cache/features/text-{'0' * 16}"), older.folder / f"{'1' * 32}.h5"]
+    links = [Path(f"fpkd-cache/features/text-{'0' * 16}"), older.folder / f"{'1' * 32}-{'1' * 32}.h5"]
     links[0].symlink_to(outside)
     links[1].symlink_to(outside / shard.name)
     foreign = [older.folder / "mine.h5", current.folder / "notes.txt", Path("fpkd-cache/.mine.partial")]

@@ -34,7 +34,7 @@ from fpkd.reports.predictions import write_page
 from fpkd.reports.run_turns import RunTurn, read_turns
 
 MARKUP = """</title></script>"'><img src=x class=planted>{{7*7}}&amp;""" + "w" * 80
-OLD_RUN = Path(__file__).parent / "formats/1/run"
+OLD_RUN = Path(__file__).parent / "formats/1/runs/fpkd"
 QUICK = {"width": 16, "epochs": 2, "quiet": True}
 RED = np.full((224, 224, 3), (200, 30, 30), np.uint8)
 

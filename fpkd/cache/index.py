@@ -18,7 +18,6 @@ from fpkd.cache.turn import Modality, Turn
 from fpkd.errors import FpkdError
 
 SEALED = re.compile(rb'\{"checksum":"(?P<checksum>[0-9a-f]{32})",')  # of the file without this member
-UNSEALED = b'{"dataset":'  # format 1 allows an index with no checksum
 
 
 class DamagedIndexError(FpkdError):
@@ -94,10 +93,9 @@ class Index:
     @staticmethod
     def read(path: Path) -> "Index":
         content = path.read_bytes()
-        if not content.startswith(UNSEALED):
-            seal = SEALED.match(content)
-            if not seal or seal["checksum"].decode() != xxhash.xxh3_128_hexdigest(b"{" + content[seal.end() :]):
-                raise DamagedIndexError(path, "its checksum is wrong")
+        seal = SEALED.match(content)
+        if not seal or seal["checksum"].decode() != xxhash.xxh3_128_hexdigest(b"{" + content[seal.end() :]):
+            raise DamagedIndexError(path, "its checksum is wrong")
         try:
             return TypeAdapter(Index).validate_json(content)
         except ValidationError as error:

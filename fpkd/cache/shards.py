@@ -19,7 +19,7 @@ from fpkd.cache.memo import content_hash
 from fpkd.errors import FpkdError
 
 HDF5_VERSION = ("v110", "v110")  # the oldest layout that has checksums on its own structure too
-NAME = re.compile(r"[0-9a-f]{32}(-(?P<hash>[0-9a-f]{32}))?\.h5")  # format 1 allows a name with no hash
+NAME = re.compile(r"[0-9a-f]{32}-[0-9a-f]{32}\.h5")  # random, then the hash
 MARK = ".damaged"  # an empty file beside a shard, which tells the next extraction to mend it
 
 
@@ -79,12 +79,8 @@ def read_rows(path: Path, rows: NDArray[np.intp]) -> Iterator[tuple[slice, NDArr
 
 def check_shard(path: Path) -> None:
     """Reads every byte, and raises `DamagedShardError` if one is wrong."""
-    name = NAME.fullmatch(path.name)
-    if name and name["hash"]:
-        if content_hash(path) != name["hash"]:
-            raise _damaged(path, "its checksum is wrong")
-    elif keys := read_contents(path).keys:
-        list(read_rows(path, np.arange(len(keys))))
+    if not path.stem.endswith(content_hash(path)):
+        raise _damaged(path, "its checksum is wrong")
 
 
 def rewrite_shard(path: Path, without: Container[str] = ()) -> None:

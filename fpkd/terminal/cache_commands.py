@@ -12,7 +12,9 @@ from fpkd.terminal.options import CACHE, CacheOption, DebugOption, JsonOption, M
 
 DeleteOption = Annotated[bool, Option("--delete", help="Delete. Without this, only show what would go.")]
 
-cache_app = typer.Typer(no_args_is_help=True, help="Look into the cache, check it, delete from it or export from it.")
+cache_app = typer.Typer(
+    no_args_is_help=True, description="Look into the cache, check it, delete from it or export from it."
+)
 
 
 @cache_app.command()
