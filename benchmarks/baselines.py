@@ -17,21 +17,22 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from benchmarks.inputs import sound_of
-from fpkd.cache.features import Absent, Feature
 from fpkd.cache.memo import FileMemo
-from fpkd.cache.turn import MODALITIES, Modality
-from fpkd.devices import usable_cores
-from fpkd.pipeline.checkpoints import find_checkpoint
+from fpkd.core.devices import Runtime
+from fpkd.core.features import Absent, Feature
+from fpkd.core.machine import usable_cores
+from fpkd.core.modalities import Modality
+from fpkd.core.turns import INPUTS
 from fpkd.pipeline.corpora.manifest import read_manifest
 from fpkd.pipeline.encoders.audio import FRAME_SAMPLES, AudioEncoder
+from fpkd.pipeline.encoders.checkpoints import find_checkpoint
 from fpkd.pipeline.encoders.face import FaceEncoder
-from fpkd.pipeline.encoders.loading import Runtime
+from fpkd.pipeline.encoders.prompts import build_prompts
 from fpkd.pipeline.encoders.text import TextEncoder
-from fpkd.pipeline.faces.strip import face_strip
+from fpkd.pipeline.faces.speaker import face_strip
 from fpkd.pipeline.inputs import SAMPLE_RATE, FaceStrip, Sound
 from fpkd.pipeline.media.frames import choose_frames
 from fpkd.pipeline.presets import Encoders
-from fpkd.pipeline.prompts import build_prompts
 
 LOADER_BATCH = 4
 
@@ -48,8 +49,8 @@ class WholeBatches(Runtime):
 class Turns(Dataset[tuple[str, dict[Modality, Any]]]):
     def __init__(self, manifest: Path, settings: Encoders, out: Path) -> None:
         self._turns = read_manifest(manifest).turns
-        self._prompts = list(build_prompts(self._turns, settings.text))
-        self._frames, self._out = settings.video.frames, out
+        self._prompts = list(build_prompts(self._turns, settings["text"]))
+        self._frames, self._out = settings["video"].frames, out
 
     def __len__(self) -> int:
         return len(self._turns)
@@ -97,8 +98,8 @@ class PaddedWhisper(AudioEncoder):
 def _load(settings: Encoders, device: str, audio: type[AudioEncoder]) -> dict[Modality, Any]:
     runtime = WholeBatches(torch.device(device), "float32")
     return {
-        modality: kind(find_checkpoint(modality, settings.of(modality), FileMemo(None)), settings.of(modality), runtime)
-        for modality, kind in zip(MODALITIES, (TextEncoder, audio, FaceEncoder), strict=True)
+        modality: kind(find_checkpoint(settings[modality], FileMemo(None)), settings[modality], runtime)
+        for modality, kind in zip(INPUTS, (TextEncoder, audio, FaceEncoder), strict=True)
     }
 
 

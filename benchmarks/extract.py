@@ -22,20 +22,19 @@ import fpkd
 from benchmarks.baselines import loader, serial
 from benchmarks.inputs import clips_in, short_clips
 from benchmarks.stages import limit, stage, timed
-from fpkd.cache.features import Absent
 from fpkd.cache.memo import FileMemo
-from fpkd.cache.turn import MODALITIES
-from fpkd.devices import choose_device, fastest_precision
-from fpkd.pipeline.checkpoints import find_checkpoint
+from fpkd.core.devices import Runtime, choose_device, fastest_precision
+from fpkd.core.features import Absent
+from fpkd.core.log import Log
+from fpkd.core.turns import INPUTS
 from fpkd.pipeline.corpora.manifest import read_manifest
-from fpkd.pipeline.decoder import decode
-from fpkd.pipeline.decoding import jobs_for
 from fpkd.pipeline.encoders.agreement import MIN_COSINE, agreement
-from fpkd.pipeline.encoders.loading import Runtime
-from fpkd.pipeline.extractor import Extractor
+from fpkd.pipeline.encoders.checkpoints import find_checkpoint
 from fpkd.pipeline.plan import gather_inputs
 from fpkd.pipeline.presets import load_encoders
-from fpkd.reporter import Reporter
+from fpkd.pipeline.workers.decoder import decode
+from fpkd.pipeline.workers.decoding import jobs_for
+from fpkd.pipeline.workers.extractor import Model, load_encoder
 
 OURS, PADDED = "fpkd", "Serial at 30 s"
 
@@ -75,14 +74,14 @@ def race(manifest: Path, turns: int, encoders: str, device: str, autocast: str, 
         median = statistics.median(times)
         rows.append([name, 1000 * median / turns, " ".join(f"{t:.1f}" for t in times), median / ours, *cosines])
     size = sum(path.stat().st_size for path in folders[OURS].rglob("*") if path.is_file())
-    header = ["", "ms a turn", "s, by round", "times ours", *(f"{modality} cosine" for modality in MODALITIES)]
+    header = ["", "ms a turn", "s, by round", "times ours", *(f"{modality} cosine" for modality in INPUTS)]
     table = tabulate(rows, header, floatfmt=("", ".0f", "", ".2f", ".4f", ".4f", ".4f"), disable_numparse=[2])
     return f"{table}\n\nThe cache takes {size / turns / 1000:.0f} KB a turn."
 
 
 def _agreement(cache: Path, folder: Path, has_our_audio: bool) -> list[float]:
     cosines = []
-    for modality in MODALITIES:
+    for modality in INPUTS:
         ours = fpkd.open_cache(cache).features(modality)
         theirs = np.array([np.load(folder / f"{modality}-{place}.npy") for place in np.flatnonzero(ours.present)])
         cosines.append(agreement(ours.values[ours.present], theirs))
@@ -95,17 +94,17 @@ def shares(manifest: Path, turns: int, encoders: str, device: str) -> str:
     runtime = Runtime(choose_device(device), fastest_precision(choose_device(device)))
     settings, memo, top = load_encoders(encoders)[1], FileMemo(None), limit(runtime)
     rows = []
-    for modality in MODALITIES:
-        own = settings.of(modality)
-        sources = gather_inputs(modality, read_manifest(manifest).turns[:turns], own, memo, Reporter(quiet=True)).by_key
+    for modality in INPUTS:
+        own = settings[modality]
+        sources = gather_inputs(read_manifest(manifest).turns[:turns], own, memo, Log(quiet=True)).by_key
         inputs, decoding = list(sources.items()), None
         if modality != "text":
-            jobs = jobs_for(sources, settings.video.frames if modality == "video" else None)
+            jobs = jobs_for(sources, settings["video"].frames if modality == "video" else None)
             list(decode(jobs[0]))
             began = time.process_time()
             inputs = [result for job in jobs for result in decode(job) if not isinstance(result[1], Absent)]
             decoding = 1000 * (time.process_time() - began) / len(jobs)
-        encoder = Extractor(find_checkpoint(modality, own, memo), own, device, runtime.precision).encoder
+        encoder = load_encoder(Model(find_checkpoint(own, memo), own, runtime.precision), runtime.device)
         seconds, work = stage(encoder, inputs)
         rows.append([modality, decoding, 1000 * seconds, work, 100 * work / seconds / top])
     table = tabulate(rows, ["", "decoding, ms of CPU", "encoder, ms", "GFLOP", "% of the limit"], floatfmt=".0f")

@@ -14,8 +14,7 @@ import typer
 from tabulate import tabulate
 
 from fpkd.pipeline.faces.blazeface import detect_faces
-from fpkd.pipeline.faces.people import find_people
-from fpkd.pipeline.faces.speaker import choose_speaker, prominence
+from fpkd.pipeline.faces.speaker import choose_speaker, find_people, prominence
 from fpkd.pipeline.faces.tracking import Track, link_tracks
 from fpkd.pipeline.inputs import Picture
 from tests.support.side_by_side import Trial, pictures_of, trials

@@ -11,11 +11,13 @@ import numpy as np
 import torch
 import typer
 
-from fpkd.cache.features import Feature, digest
 from fpkd.cache.folder import Cache
 from fpkd.cache.index import Column, Index, Source
 from fpkd.cache.store import ShardWriter
-from fpkd.cache.turn import MODALITIES, Modality, Split, Turn, label_numbers, parse_modalities
+from fpkd.core.features import Feature
+from fpkd.core.files import digest
+from fpkd.core.modalities import Modality, parse_modalities
+from fpkd.core.turns import INPUTS, Split, Turn, label_numbers
 
 NAME = "generated"
 SPLIT_TURNS: dict[Split, int] = {"train": 9989, "dev": 1109, "test": 2610}
@@ -39,7 +41,7 @@ FACE_IN_VIEW = 0.9  # of the frames
 CHUNK_TURNS = 256
 
 
-def write_generated(folder: Path, turns: int = MELD_TURNS, modalities: str | Iterable[str] = MODALITIES) -> Path:
+def write_generated(folder: Path, turns: int = MELD_TURNS, modalities: str | Iterable[str] = INPUTS) -> Path:
     """The same arguments give the same features."""
     cache, table = Cache(folder), list(_turns(turns))
     cache.create()
@@ -70,7 +72,7 @@ def _turns(count: int) -> Iterator[Turn]:
 
 def _features(modality: Modality, labels: torch.Tensor) -> Iterator[Feature]:
     """Each layer or face region mixes the causes in its own way, under as much noise again. Frames differ by noise."""
-    shape, rng = SHAPES[modality], torch.Generator().manual_seed(MODALITIES.index(modality))
+    shape, rng = SHAPES[modality], torch.Generator().manual_seed(INPUTS.index(modality))
     mixture = torch.randn(FACTORS, math.prod(shape[-2:]), generator=rng) / math.sqrt(FACTORS)
     for chunk in labels.split(CHUNK_TURNS):
         causes = torch.randn(len(chunk), FACTORS, generator=rng) + CLARITY[modality] * torch.eye(FACTORS)[chunk]
@@ -81,7 +83,7 @@ def _features(modality: Modality, labels: torch.Tensor) -> Iterator[Feature]:
             yield Feature(row, mask if modality == "video" else None)
 
 
-def main(folder: Path, turns: int = MELD_TURNS, modalities: str = ",".join(MODALITIES)) -> None:
+def main(folder: Path, turns: int = MELD_TURNS, modalities: str = ",".join(INPUTS)) -> None:
     write_generated(folder, turns, modalities)
 
 

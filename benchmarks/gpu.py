@@ -22,15 +22,15 @@ from benchmarks import head
 from benchmarks.generated import MELD_TURNS, write_generated
 from benchmarks.stages import limit, stage
 from fpkd.cache.memo import FileMemo
-from fpkd.cache.turn import MODALITIES, Modality, Turn
-from fpkd.devices import choose_device, fastest_precision
-from fpkd.pipeline.checkpoints import find_checkpoint
+from fpkd.core.devices import Runtime, choose_device, fastest_precision
+from fpkd.core.modalities import Modality
+from fpkd.core.turns import INPUTS, Turn
 from fpkd.pipeline.encoders.agreement import MIN_COSINE, agreement
-from fpkd.pipeline.encoders.loading import Runtime
-from fpkd.pipeline.extractor import Extractor
+from fpkd.pipeline.encoders.checkpoints import find_checkpoint
+from fpkd.pipeline.encoders.prompts import build_prompts
 from fpkd.pipeline.inputs import CROP_PIXELS, FaceStrip
 from fpkd.pipeline.presets import Encoders, load_encoders
-from fpkd.pipeline.prompts import build_prompts
+from fpkd.pipeline.workers.extractor import Model, load_encoder
 from fpkd.synthetic.script import LINES
 from fpkd.synthetic.voices import voice
 from tests.support.models import save_model, write_encoders
@@ -49,7 +49,7 @@ FULL_SIZE = {
 
 def random_encoders(folder: Path) -> Path:
     models = (save_model(folder / name, name, build=build) for name, build in FULL_SIZE.items())
-    return write_encoders(folder / "random.toml", "default", **dict(zip(MODALITIES, models, strict=True)))
+    return write_encoders(folder / "random.toml", "default", **dict(zip(INPUTS, models, strict=True)))
 
 
 def generated_inputs(modality: Modality, settings: Encoders, count: int) -> list[tuple[str, Any]]:
@@ -58,11 +58,11 @@ def generated_inputs(modality: Modality, settings: Encoders, count: int) -> list
     made: list[Any]
     if modality == "text":
         turns = [Turn(str(n), str(n // 10), "Anna", rng.choice(LINES[emotion])) for n, emotion in enumerate(emotions)]
-        made = list(build_prompts(turns, settings.text))
+        made = list(build_prompts(turns, settings["text"]))
     elif modality == "audio":
         made = [voice(emotion, rng.uniform(1, 5), rng.uniform(100, 250), noise) for emotion in emotions]
     else:
-        frames, block = settings.video.frames, CROP_PIXELS // 7
+        frames, block = settings["video"].frames, CROP_PIXELS // 7
         patterns = noise.integers(0, 256, (count, frames, 7, 7, 3), np.uint8)
         made = [FaceStrip(pattern.repeat(block, 1).repeat(block, 2), np.ones(frames, bool)) for pattern in patterns]
     return [(str(number), item) for number, item in enumerate(made)]
@@ -71,12 +71,11 @@ def generated_inputs(modality: Modality, settings: Encoders, count: int) -> list
 def encoder_table(settings: Encoders, device: str, turns: int) -> str:
     runtime = Runtime(choose_device(device), fastest_precision(choose_device(device)))
     top, rows = limit(runtime), []
-    for modality in MODALITIES:
-        own, inputs = settings.of(modality), generated_inputs(modality, settings, turns)
-        checkpoint, first = find_checkpoint(modality, own, FileMemo(None)), inputs[:CHECKED_TURNS]
-        encoders = [
-            Extractor(checkpoint, own, *way).encoder for way in ((device, runtime.precision), ("cpu", "float32"))
-        ]
+    for modality in INPUTS:
+        own, inputs = settings[modality], generated_inputs(modality, settings, turns)
+        checkpoint, first = find_checkpoint(own, FileMemo(None)), inputs[:CHECKED_TURNS]
+        ways = (runtime, Runtime(torch.device("cpu"), "float32"))
+        encoders = [load_encoder(Model(checkpoint, own, way.precision), way.device) for way in ways]
         found, expected = (
             [features[key].values for key, _ in first] for e in encoders for features in [dict(e.encode(first))]
         )
@@ -90,7 +89,7 @@ def encoder_table(settings: Encoders, device: str, turns: int) -> str:
 
 def head_line(folder: Path, device: str, turns: int, seeds: int) -> str:
     cache, run = write_generated(folder / "features", turns), folder / "run"
-    found = head.measure(cache, None, run, seeds, ",".join(MODALITIES), device)
+    found = head.measure(cache, None, run, seeds, ",".join(INPUTS), device)
     here, there = (fpkd.evaluate(run, "generated", cache=cache, device=d, quiet=True).test for d in (device, "cpu"))
     assert abs(here.weighted_f1 - there.weighted_f1) < SCORE_TOLERANCE, (here.weighted_f1, there.weighted_f1)
     seconds, ratio = found["fit"]["seconds"], found["speed_up"]

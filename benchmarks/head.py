@@ -23,16 +23,17 @@ from torch.utils.data import DataLoader
 
 import fpkd
 from benchmarks.generated import MELD_TURNS, write_generated
-from fpkd.cache.turn import MODALITIES, SPLITS, Split
-from fpkd.heads.batches import Batch, Dialogues, grouped
-from fpkd.heads.distillation import losses
+from fpkd.core.turns import INPUTS, SPLITS, Split
+from fpkd.heads.data.batches import Batch, Dialogues, grouped
+from fpkd.heads.data.scaling import fit_scaler, standardised_in_place
 from fpkd.heads.fit import fit
-from fpkd.heads.metrics import weighted_f1
 from fpkd.heads.models.fpkdnet import FpkdHead
-from fpkd.heads.runs import open_run
-from fpkd.heads.scaling import fit_scaler, scaled
+from fpkd.heads.models.interface import Shape
+from fpkd.heads.run import Run
+from fpkd.heads.scoring.metrics import weighted_f1
 from fpkd.heads.settings import FitSettings
-from fpkd.heads.training import learning_rate
+from fpkd.heads.training.distillation import losses
+from fpkd.heads.training.loop import learning_rate
 
 BATCH_TURNS = 32
 
@@ -46,11 +47,11 @@ class Head:
         places = {split: np.flatnonzero([turn.split == split for turn in data.turns]) for split in SPLITS}
         self.shapes, inputs = {}, {}
         for modality in settings.modalities or ():
-            features = data.features(modality)
-            scaler = fit_scaler(modality, features, places["train"])
-            self.shapes[modality] = tuple(scaler.mean.shape)
-            inputs[modality] = scaled(modality, features, scaler, overwrite=True)
-        dialogues = Dialogues(data.turns, inputs, settings, device)
+            origin, features = data.column(modality), data.features(modality)
+            scaler = fit_scaler(origin, features.rows, places["train"])
+            self.shapes[modality] = Shape.of(scaler.mean.shape, origin)
+            inputs[modality] = standardised_in_place(origin, scaler, features)
+        dialogues = Dialogues(data.turns, {}, settings, device)
         self.passages = {split: dialogues.passages(places[split]) for split in SPLITS}
         speakers = np.unique([turn.speaker for turn in data.turns], return_inverse=True)[1]
         self.rows: Any = [
@@ -116,11 +117,11 @@ def timed(work: Callable[[], list[list[float]]]) -> dict[str, Any]:
 def measure(cache: Path, dataset: str | None, run: Path, seeds: int, modalities: str, device: str) -> dict[str, Any]:
     def fit_curves() -> list[list[float]]:
         fit(dataset, cache=cache, out=run, seeds=seeds, modalities=modalities, device=device, quiet=True)
-        return [[epoch["dev_weighted_f1"] for epoch in head["epochs"]] for head in open_run(run).record["heads"]]
+        return [[epoch.dev_weighted_f1 for epoch in head.epochs] for head in Run.load(run).record.heads]
 
     def head_curves() -> list[list[float]]:
-        fitted = open_run(run)
-        baseline = Head(cache, dataset, fitted.settings, torch.device(fitted.record["device"]))
+        fitted = Run.load(run)
+        baseline = Head(cache, dataset, fitted.settings, torch.device(fitted.record.device))
         return [baseline.train(seed, ours["epochs"] // seeds, ours["best_dev"]) for seed in range(seeds)]
 
     ours = timed(fit_curves)
@@ -138,7 +139,7 @@ def measure(cache: Path, dataset: str | None, run: Path, seeds: int, modalities:
 def main(
     turns: int = MELD_TURNS,
     seeds: int = 5,
-    modalities: str = ",".join(MODALITIES),
+    modalities: str = ",".join(INPUTS),
     cache: Path | None = None,
     dataset: str | None = None,
     device: str = "auto",

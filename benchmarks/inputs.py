@@ -12,7 +12,7 @@ import numpy as np
 import pysubs2
 import soundfile
 
-from fpkd.cache.turn import Clip
+from fpkd.core.turns import Clip
 from fpkd.pipeline.inputs import SAMPLE_RATE, Sound
 from fpkd.pipeline.media.sound import read_sounds
 from fpkd.synthetic.script import LINES

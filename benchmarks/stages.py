@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 
-from fpkd.pipeline.encoders.loading import Runtime
+from fpkd.core.devices import Runtime
 
 
 def timed(work: Callable[[], object]) -> float:

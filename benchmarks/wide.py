@@ -21,16 +21,15 @@ import typer
 import fpkd
 from benchmarks import inputs
 from benchmarks.generated import MELD_TURNS, NAME, write_generated
-from fpkd.cache.features import Feature
 from fpkd.cache.folder import Cache
-from fpkd.cache.turn import MODALITIES
-from fpkd.pipeline.checkpoints import find_checkpoint
+from fpkd.core.features import Feature
+from fpkd.core.log import Log
+from fpkd.core.turns import INPUTS
 from fpkd.pipeline.corpora.manifest import read_manifest
-from fpkd.pipeline.fingerprints import fingerprint
+from fpkd.pipeline.encoders.checkpoints import find_checkpoint, fingerprint
 from fpkd.pipeline.media.container import duration
 from fpkd.pipeline.plan import gather_inputs
 from fpkd.pipeline.presets import load_encoders
-from fpkd.reporter import Reporter
 
 SMALL, LARGE = 1400, 140_000
 SHARD_TURNS = 75  # about what 30 s of encoding on a few CPU cores gives
@@ -95,7 +94,7 @@ class Bench:
 
     def features(self, turns: int) -> list[Any]:
         """With all three modalities, or at the largest size with text alone."""
-        modalities = "text" if turns == LARGE else MODALITIES
+        modalities = "text" if turns == LARGE else INPUTS
         return ["--cache", self.made(f"features-{turns}", lambda path: write_generated(path, turns, modalities))]
 
     def fit(self, turns: int) -> list[Any]:
@@ -123,10 +122,10 @@ def _pretend_extraction(folder: Path, turns: int) -> None:
     manifest, cache = inputs.write_manifest(folder / "turns.csv", rows), Cache(folder / "cache")
     table, memo, placeholder = read_manifest(manifest).turns, cache.memo(), Feature(np.ones((1, 1), np.float16))
     cache.create()
-    for modality in MODALITIES:
-        settings = load_encoders("default")[1].of(modality)
-        store = cache.store(fingerprint(find_checkpoint(modality, settings, memo), settings, "float32"))
-        keys = list(gather_inputs(modality, table, settings, memo, Reporter(quiet=True)).by_key)
+    for modality in INPUTS:
+        settings = load_encoders("default")[1][modality]
+        store = cache.store(fingerprint(find_checkpoint(settings, memo), settings, "float32"))
+        keys = list(gather_inputs(table, settings, memo, Log(quiet=True)).by_key)
         for first in range(0, len(keys), SHARD_TURNS):
             store.write(dict.fromkeys(keys[first : first + SHARD_TURNS], placeholder))
     fpkd.extract(manifest, cache=cache.folder, quiet=True)

@@ -3,22 +3,20 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from fpkd.errors import FpkdError
+from fpkd.core.errors import FpkdError
 
 if TYPE_CHECKING:
-    from fpkd.cache.export import cache_export
-    from fpkd.cache.forget import cache_forget
-    from fpkd.cache.prune import cache_prune
-    from fpkd.cache.reading import cache_info, open_cache
-    from fpkd.cache.verify import cache_verify
+    from fpkd.cache.maintenance.prune import cache_prune
+    from fpkd.cache.maintenance.verify import cache_verify
+    from fpkd.cache.reading import cache_export, cache_info, open_cache
     from fpkd.heads.experiments.ablate import ablate
     from fpkd.heads.experiments.compare import compare
     from fpkd.heads.experiments.evaluate import evaluate
     from fpkd.heads.experiments.sweep import sweep
     from fpkd.heads.fit import fit
+    from fpkd.heads.forget import cache_forget
     from fpkd.pipeline.extract import extract
-    from fpkd.prediction.predict import predict
-    from fpkd.prediction.predictor import Predictor
+    from fpkd.predictor import Predictor, predict
     from fpkd.reports.faces import faces
     from fpkd.reports.run import report
     from fpkd.synthetic.demo import demo
@@ -47,20 +45,20 @@ __all__ = [
 # Imported on first use, so that neither stage pays for the other's libraries.
 _HOMES = {
     "ablate": "fpkd.heads.experiments.ablate",
-    "cache_export": "fpkd.cache.export",
-    "cache_forget": "fpkd.cache.forget",
+    "cache_export": "fpkd.cache.reading",
+    "cache_forget": "fpkd.heads.forget",
     "cache_info": "fpkd.cache.reading",
-    "cache_prune": "fpkd.cache.prune",
-    "cache_verify": "fpkd.cache.verify",
+    "cache_prune": "fpkd.cache.maintenance.prune",
+    "cache_verify": "fpkd.cache.maintenance.verify",
     "compare": "fpkd.heads.experiments.compare",
     "demo": "fpkd.synthetic.demo",
     "evaluate": "fpkd.heads.experiments.evaluate",
     "extract": "fpkd.pipeline.extract",
     "faces": "fpkd.reports.faces",
     "fit": "fpkd.heads.fit",
-    "Predictor": "fpkd.prediction.predictor",
+    "Predictor": "fpkd.predictor",
     "open_cache": "fpkd.cache.reading",
-    "predict": "fpkd.prediction.predict",
+    "predict": "fpkd.predictor",
     "report": "fpkd.reports.run",
     "sweep": "fpkd.heads.experiments.sweep",
 }

@@ -10,10 +10,10 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from fpkd.terminal import pages, predictions, scores, summaries
+from fpkd.core.machine import library_versions
+from fpkd.terminal import scores, summaries
 from fpkd.terminal.cache_commands import cache_app
-from fpkd.terminal.calling import Tables, call, plain_errors
-from fpkd.terminal.options import (
+from fpkd.terminal.commands import (
     CACHE,
     AllowMissingOption,
     CacheOption,
@@ -21,16 +21,20 @@ from fpkd.terminal.options import (
     DebugOption,
     DeviceOption,
     EncodersOption,
+    FeaturesOption,
     FormatOption,
     JsonOption,
     LabelMapOption,
     LanguageOption,
     ModalitiesOption,
     RootOption,
+    Tables,
     TranscriberOption,
     WhichOption,
+    call,
+    keep_freed_memory,
+    plain_errors,
 )
-from fpkd.versions import library_versions
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(cache_app, name="cache")
@@ -56,23 +60,31 @@ def extract(
     cache: CacheOption = CACHE,
     encoders: EncodersOption = "default",
     modalities: ModalitiesOption = None,
+    features: FeaturesOption = None,
     protocol: Annotated[
         str | None,
         Option(metavar="NAME", help="IEMOCAP: 6-class (default) or 4-class. MELD: emotion (default) or sentiment."),
     ] = None,
-    name: Annotated[str | None, Option(help="The name by which fit knows this dataset.")] = None,
-    transcribe: Annotated[bool, Option("--transcribe", help="Have Whisper fill the turns' empty text.")] = False,
+    name: Annotated[str | None, Option(help="A name for this dataset in the cache, for fit --dataset.")] = None,
+    transcribe: Annotated[
+        bool, Option("--transcribe", help="Transcribe turns that have sound and no text, with Whisper.")
+    ] = False,
     transcriber: TranscriberOption = None,
     language: LanguageOption = None,
     device: Annotated[
         str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:N or mps. Several GPUs: cuda:0,cuda:1.")
     ] = "auto",
     scheduler: Annotated[
-        str | None, Option(metavar="ADDRESS", help="A Dask scheduler, whose workers see the same files.")
+        str | None, Option(metavar="ADDRESS", help="Extract on this Dask cluster. Its workers must see the same files.")
     ] = None,
     precision: Annotated[str, Option(metavar="NAME", help="auto, float32, bfloat16 or float16.")] = "auto",
     meld_clips: Annotated[
-        str, Option(metavar="RULE", help="Of a MELD clip's two cuts: the one matching the CSV's times, or plain.")
+        str,
+        Option(
+            metavar="RULE",
+            help="Some MELD test clips come in two cuts. matching: take the one "
+            "that fits the CSV's times. plain: take the usual file.",
+        ),
     ] = "matching",
     allow_missing: AllowMissingOption = False,
     check: Annotated[
@@ -93,16 +105,28 @@ def _add_training_command(function: str, tables: Tables, summary: str, *, has_tr
         encoders: WhichOption = None,
         cache: CacheOption = CACHE,
         trials: Annotated[
-            int | None, Option(metavar="N", hidden=not has_trials, help="Trials in all, earlier ones too (default 30).")
+            int | None,
+            Option(
+                metavar="N",
+                hidden=not has_trials,
+                help="The total number of trials, counting those already done (default 30).",
+            ),
         ] = None,
         head: Annotated[
             str | None,
             Option(metavar="NAME", help="fpkd (default), paper, linear, concat, dialoguernn or package.module:Class."),
         ] = None,
         modalities: ModalitiesOption = None,
-        seeds: Annotated[int | None, Option(metavar="N", help="How many times to train (default 3).")] = None,
+        teacher: Annotated[
+            str | None, Option(metavar="NAME", help="The modality that the others are distilled from (default text).")
+        ] = None,
+        seeds: Annotated[
+            int | None, Option(metavar="N", help="How many times to train, each from another random seed (default 3).")
+        ] = None,
         folds: Annotated[int | None, Option(metavar="N", help="Cross-validate over speaker-disjoint folds.")] = None,
-        group_by: Annotated[str | None, Option(metavar="COLUMN", help="Divide by this column, not by speaker.")] = None,
+        group_by: Annotated[
+            str | None, Option(metavar="COLUMN", help="Split by this column of the manifest, and not by speaker.")
+        ] = None,
         label_map: LabelMapOption = None,
         later_turns: Annotated[bool | None, Option("--later-turns", help="Let the head see later turns too.")] = None,
         config: Annotated[Path | None, Option(metavar="FILE", help="A TOML file of settings.")] = None,
@@ -110,7 +134,7 @@ def _add_training_command(function: str, tables: Tables, summary: str, *, has_tr
             list[str] | None, Option("--set", metavar="NAME=VALUE", help="Any setting, such as beta=0. Repeatable.")
         ] = None,
         out: Annotated[
-            Path | None, Option(metavar="DIR", help="A folder for the result. One under runs/ if unset.")
+            Path | None, Option(metavar="DIR", help="A new folder for the result. By default one under runs/.")
         ] = None,
         device: DeviceOption = "auto",
         form: FormatOption = "terminal",
@@ -119,9 +143,17 @@ def _add_training_command(function: str, tables: Tables, summary: str, *, has_tr
     ) -> None:
         from fpkd.heads.settings import parse_assignments
 
+        keep_freed_memory()
         with plain_errors(debug):
             settings = parse_assignments(assignments or [])
-        options = {"head": head, "modalities": modalities, "seeds": seeds, "folds": folds, "group_by": group_by}
+        options = {
+            "head": head,
+            "modalities": modalities,
+            "teacher": teacher,
+            "seeds": seeds,
+            "folds": folds,
+            "group_by": group_by,
+        }
         for name, value in (options | {"label_map": label_map, "later_turns": later_turns, "trials": trials}).items():
             if value is not None:
                 settings[name] = value
@@ -133,7 +165,12 @@ def _add_training_command(function: str, tables: Tables, summary: str, *, has_tr
 
 _add_training_command("fit", scores.fit_tables, "Train and score a head on cached features.")
 _add_training_command("ablate", scores.ablation_tables, "Fit without each modality, FPA, distillation and context.")
-_add_training_command("sweep", scores.sweep_tables, "Search the settings on dev. It resumes.", has_trials=True)
+_add_training_command(
+    "sweep",
+    scores.sweep_tables,
+    "Search for the settings that score best on dev. Run it again to resume.",
+    has_trials=True,
+)
 
 
 @app.command()
@@ -155,7 +192,8 @@ def evaluate(
     encoders: WhichOption = None,
     cache: CacheOption = CACHE,
     split: Annotated[
-        str | None, Option(metavar="NAME", help="train, dev, test or all. If unset, test where there is one.")
+        str | None,
+        Option(metavar="NAME", help="train, dev, test or all. By default test, or all if there is no test split."),
     ] = None,
     modalities: ModalitiesOption = None,
     label_map: LabelMapOption = None,
@@ -173,43 +211,64 @@ def evaluate(
 def predict(
     run: Annotated[Path, Argument(help="A run folder.")],
     source: Annotated[Path, Argument(metavar="INPUT", help="A recording, a folder of them, a manifest or subtitles.")],
-    subtitles: Annotated[Path | None, Option(metavar="FILE", help="The recording's: SRT, WebVTT or ASS.")] = None,
-    out: Annotated[Path | None, Option(metavar="FILE", help="Ends in .csv, .jsonl, .vtt or .html.")] = None,
+    subtitles: Annotated[
+        Path | None, Option(metavar="FILE", help="The recording's subtitles: SRT, WebVTT or ASS.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the predictions to a .csv, .jsonl, .vtt or .html file.")
+    ] = None,
     text: Annotated[str | None, Option(metavar="WORDS", help="What is said in a clip of one turn.")] = None,
-    one_turn: Annotated[bool, Option("--one-turn", help="Take each recording whole, however long.")] = False,
+    one_turn: Annotated[
+        bool, Option("--one-turn", help="Treat each recording as one turn, however long it is.")
+    ] = False,
     channels: Annotated[
-        str, Option(metavar="HOW", help="split: a speaker in each stereo channel. mix: not. auto: as it sounds.")
+        str,
+        Option(
+            metavar="HOW",
+            help="split: each stereo channel is one speaker. mix: mix to mono. auto: split if they sound separate.",
+        ),
     ] = "auto",
     transcribe: Annotated[
-        bool | None, Option(help="Whether Whisper fills empty text. If unset, it does where no turn has any.")
+        bool | None,
+        Option(
+            help="Transcribe turns that have no text. By default, only if no turn has any "
+            "or the run was trained on Whisper's words."
+        ),
     ] = None,
     transcriber: TranscriberOption = None,
     language: LanguageOption = None,
     modalities: ModalitiesOption = None,
+    features: FeaturesOption = None,
     root: RootOption = None,
     allow_missing: AllowMissingOption = False,
-    fold: Annotated[int | None, Option(metavar="N", help="Use this fold's heads alone.")] = None,
-    seed: Annotated[int | None, Option(metavar="N", help="Use this seed's heads alone.")] = None,
+    fold: Annotated[int | None, Option(metavar="N", help="Use only this fold's heads, not the mean of all.")] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="Use only this seed's heads, not the mean of all.")] = None,
     encoders: Annotated[
-        Path | None, Option(metavar="FILE", help="A TOML file that names the folders to which local models have moved.")
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="If the run's encoders were in folders that have moved: an encoders file with their new places.",
+        ),
     ] = None,
     device: DeviceOption = "auto",
     as_json: JsonOption = False,
     debug: DebugOption = False,
 ) -> None:
     """Label each turn of a new recording with a trained run."""
-    call("predict", predictions.prediction_tables, **locals())
+    call("predict", summaries.prediction_tables, **locals())
 
 
 @app.command()
 def report(
     run: Annotated[Path, Argument(help="A run folder.")],
-    out: Annotated[Path | None, Option(metavar="FILE", help="An .html file. report.html in the run if unset.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="An .html file. By default report.html in the run's folder.")
+    ] = None,
     as_json: JsonOption = False,
     debug: DebugOption = False,
 ) -> None:
     """Write a run's scores, curves and mistakes as one HTML page."""
-    call("report", pages.report_tables, **locals())
+    call("report", summaries.report_tables, **locals())
 
 
 @app.command()
@@ -223,13 +282,15 @@ def faces(
     debug: DebugOption = False,
 ) -> None:
     """Write a contact sheet of the face crops, to check them before a long extraction."""
-    call("faces", pages.faces_tables, **locals())
+    call("faces", summaries.faces_tables, **locals())
 
 
 @app.command()
 def demo(
     folder: Annotated[Path, Option(metavar="DIR", help="For the demo's corpus, cache and runs.")] = Path("fpkd-demo"),
-    encoders: Annotated[str, Option(metavar="NAME|FILE", help="As for extract.")] = "small",
+    encoders: Annotated[
+        str, Option(metavar="NAME|FILE", help="A preset or an encoders file, as for extract.")
+    ] = "small",
     device: DeviceOption = "auto",
     as_json: JsonOption = False,
     debug: DebugOption = False,

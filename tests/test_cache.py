@@ -13,11 +13,11 @@ from support.caches import make
 from support.commands import Ran
 
 import fpkd
-from fpkd.cache.features import Absent, Cause, Feature
 from fpkd.cache.index import Column, Index, Source
 from fpkd.cache.memo import FileMemo
 from fpkd.cache.store import ShardWriter, Store
-from fpkd.cache.turn import Clip, Turn
+from fpkd.core.features import Absent, Cause, Feature, if_finite
+from fpkd.core.turns import Clip, Turn
 
 FINGERPRINT = {"modality": "video"}
 FEATURES = st.builds(
@@ -91,7 +91,7 @@ def test_a_reader_carries_on_when_its_shard_is_replaced(shard, tmp_path):
 def test_nothing_infinite_is_stored_and_an_interruption_loses_nothing(tmp_path):
     with pytest.raises(KeyboardInterrupt), ShardWriter(Store(tmp_path, FINGERPRINT)) as writer:
         writer.add("good", Feature(np.ones((1, 2), np.float16)))
-        writer.add("bad", Feature(np.array([[1, np.inf]], np.float16)))
+        writer.add("bad", if_finite(Feature(np.array([[1, np.inf]], np.float16))))
         raise KeyboardInterrupt
     store = Store(tmp_path, FINGERPRINT)
     assert (list(store.rows), store.absent["bad"].cause) == (["good"], Cause.NOT_FINITE)
@@ -161,6 +161,6 @@ def test_export():
 def test_open_cache_fails(tmp_path):
     with pytest.raises(fpkd.FpkdError, match="There is no cache at fpkd-cache"):
         fpkd.open_cache()
-    (tmp_path / "fpkd-cache.json").write_text('{"format": 2}')
-    with pytest.raises(fpkd.FpkdError, match=r"has format 2.*Upgrade fpkd"):
+    (tmp_path / "fpkd-cache.json").write_text('{"format": 99}')
+    with pytest.raises(fpkd.FpkdError, match=r"has format 99.*Upgrade fpkd"):
         fpkd.open_cache(tmp_path)

@@ -21,8 +21,8 @@ def test_a_toml_file_changes_its_preset(tmp_path):
     (tmp_path / "conf/mine").mkdir(parents=True)
     path = write_encoders(tmp_path / "conf/x.toml", "small", text={"context": 5}, audio="mine")
     name, encoders = load_encoders(path)
-    assert (name, encoders.text.model, encoders.text.context) == ("x", "FacebookAI/roberta-base", 5)
-    assert encoders.audio.model == str(tmp_path / "conf/mine")
+    assert (name, encoders["text"].model, encoders["text"].context) == ("x", "FacebookAI/roberta-base", 5)
+    assert encoders["audio"].model == str(tmp_path / "conf/mine")
 
 
 @pytest.mark.parametrize(
@@ -30,6 +30,9 @@ def test_a_toml_file_changes_its_preset(tmp_path):
     [
         ("[text]\ncontxt = 1", "text: unknown setting 'contxt'. Did you mean 'context'"),
         ("[face]\nframes = 1", "unknown setting 'face'. Choose from: text, audio, video"),
+        ('[gaze]\ninput = "eyes"', "Unknown input of gaze"),
+        ('[gaze]\ninput = "video"', "gaze.model: Field required"),
+        ('[audio]\ninput = "text"', "Unknown input of audio"),
         ("[video]\nframes = 0", "video.frames: .* greater than or equal to 1, not 0"),
         ('preset = "big"', "Choose from: default, small, multilingual, paper"),
         ("[text", "as TOML"),

@@ -10,10 +10,10 @@ from support.commands import Ran
 
 import fpkd
 from fpkd.cache import store
-from fpkd.cache.features import Absent, Cause, Feature
 from fpkd.cache.index import Index
 from fpkd.cache.shards import shards_in
 from fpkd.cache.store import Store
+from fpkd.core.features import Absent, Cause, Feature
 
 TURNS_A_SHARD = 8
 

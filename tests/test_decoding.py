@@ -11,10 +11,10 @@ from support.media import hum
 from support.processes import FORK, PATIENCE, forked
 
 import fpkd
-from fpkd.cache.features import Absent, Cause
-from fpkd.cache.turn import Clip
-from fpkd.pipeline import decoding
-from fpkd.pipeline.decoding import DecoderPool, Decoders, Job
+from fpkd.core.features import Absent, Cause
+from fpkd.core.turns import Clip
+from fpkd.pipeline.workers import decoding
+from fpkd.pipeline.workers.decoding import DecoderPool, Job
 
 
 def job(path, turns=1):
@@ -34,7 +34,7 @@ def sound(tmp_path):
 def test_a_decoder_that_hangs_costs_its_own_file_alone(tmp_path, sound, monkeypatch):
     os.mkfifo(tmp_path / "stuck.wav")  # opening it waits for ever
     monkeypatch.setattr(decoding, "TIMEOUT_SECONDS", 5)
-    with Decoders([job(tmp_path / "stuck.wav"), job(sound)], 1) as decoders:
+    with DecoderPool(1).decode([job(tmp_path / "stuck.wav"), job(sound)]) as decoders:
         results = dict(decoders)
     assert results["stuck0"].cause == Cause.DECODER_FAILED
     assert len(results["good0"]) == 16000
@@ -42,7 +42,7 @@ def test_a_decoder_that_hangs_costs_its_own_file_alone(tmp_path, sound, monkeypa
 
 def test_leaving_early_ends_every_process(sound):
     before = decoder_processes()
-    with Decoders([job(sound, 200), job(sound, 200)], 2) as decoders:
+    with DecoderPool(2).decode([job(sound, 200), job(sound, 200)]) as decoders:
         next(iter(decoders))
         running = decoder_processes()
     assert len(running - before) == 2
@@ -64,7 +64,7 @@ def test_a_pool_keeps_its_process_until_it_is_closed(sound):
 
 def test_a_crash_in_a_long_file_costs_the_turn_in_hand(sound):
     before = decoder_processes()
-    with Decoders([job(sound, 200)], 1) as decoders:
+    with DecoderPool(1).decode([job(sound, 200)]) as decoders:
         results = iter(decoders)
         first = [next(results)]
         (process,) = decoder_processes() - before
@@ -79,7 +79,7 @@ def test_a_decoder_that_hangs_ends_with_its_parent(tmp_path, sound):
     started = FORK.Event()
 
     def work():
-        with Decoders([job(sound), job(tmp_path / "stuck.wav")], 1) as decoders:
+        with DecoderPool(1).decode([job(sound), job(tmp_path / "stuck.wav")]) as decoders:
             for _ in decoders:
                 time.sleep(0.2)  # for the next job to reach the decoder
                 started.set()
@@ -115,5 +115,5 @@ def test_a_title_that_is_not_utf_8_does_not_matter(sound):
         file.title = "cafe"
         file.write(hum())
     sound.write_bytes(sound.read_bytes().replace(b"cafe", b"caf\xe9"))
-    with Decoders([job(sound)], 1) as decoders:
+    with DecoderPool(1).decode([job(sound)]) as decoders:
         assert len(dict(decoders)["good0"]) == 16000

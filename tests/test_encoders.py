@@ -8,16 +8,15 @@ from torch.nn.functional import layer_norm
 
 from fpkd import FpkdError
 from fpkd.cache.memo import FileMemo
-from fpkd.cache.turn import Turn
-from fpkd.devices import fastest_precision
-from fpkd.pipeline.checkpoints import find_checkpoint
+from fpkd.core.devices import Runtime, fastest_precision
+from fpkd.core.turns import Turn
 from fpkd.pipeline.encoders.audio import AudioEncoder
+from fpkd.pipeline.encoders.checkpoints import find_checkpoint
 from fpkd.pipeline.encoders.face import FaceEncoder
-from fpkd.pipeline.encoders.loading import Runtime
+from fpkd.pipeline.encoders.prompts import Prompt, build_prompts
 from fpkd.pipeline.encoders.text import TextEncoder
 from fpkd.pipeline.inputs import FaceStrip
 from fpkd.pipeline.presets import AudioSettings, TextSettings, VideoSettings
-from fpkd.pipeline.prompts import Prompt, build_prompts
 from fpkd.synthetic.script import LINES
 
 KINDS = {
@@ -36,7 +35,7 @@ def load(tiny_model, tmp_path):
     def load(modality, model, precision="float32", device="cpu", **options):
         encoder, settings = KINDS[modality]
         settings = settings(model=model if "/" in model else str(tiny_model(model)), **options)
-        checkpoint = find_checkpoint(modality, settings, FileMemo(tmp_path / "memo"))
+        checkpoint = find_checkpoint(settings, FileMemo(tmp_path / "memo"))
         return encoder(checkpoint, settings, Runtime(torch.device(device), precision))
 
     return load

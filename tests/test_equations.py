@@ -5,19 +5,20 @@ import pytest
 import torch
 from sklearn import metrics
 
-from fpkd.cache.reading import Features
-from fpkd.cache.turn import Turn
-from fpkd.heads.batches import Dialogues
-from fpkd.heads.calibration import calibration_error, fit_temperature, fit_trust
-from fpkd.heads.distillation import losses
-from fpkd.heads.metrics import score
-from fpkd.heads.models import HEADS
-from fpkd.heads.models.dropout import Dropout
+from fpkd.core.features import Features
+from fpkd.core.modalities import Origin
+from fpkd.core.turns import Turn
+from fpkd.heads.data.batches import Dialogues
+from fpkd.heads.data.scaling import fit_scaler, standardised
+from fpkd.heads.models import head_class
 from fpkd.heads.models.fpa import FacialPerceptionAttention
 from fpkd.heads.models.fusion import DialogueAttention, visibility
-from fpkd.heads.scaling import fit_scaler, scaled
+from fpkd.heads.models.interface import Shape
+from fpkd.heads.models.layers import Dropout
+from fpkd.heads.scoring.metrics import calibration_error, score
 from fpkd.heads.settings import FitSettings
-from fpkd.heads.training import learning_rate
+from fpkd.heads.training.calibration import fit_temperature, fit_trust
+from fpkd.heads.training.loop import learning_rate
 
 SETTINGS = FitSettings(width=8, attention_heads=2, alpha=0.7, beta=0.2, label_smoothing=0)
 SHAPES = {"text": (2, 12), "audio": (3, 8), "video": (4, 4, 6)}
@@ -48,12 +49,18 @@ def batch():
     features["text"] = features["text"][0][:, 0], features["text"][1]
     features["video"] = features["video"][0], features["video"][1][:, None].repeat(1, 4)
     turns = [Turn(str(number), dialogue) for number, dialogue in enumerate(DIALOGUE)]
-    dialogues = Dialogues(turns, features, SETTINGS, torch.device("cpu"))
+    readers = {modality: lambda rows, own=own: (own[0][rows], own[1][rows]) for modality, own in features.items()}
+    dialogues = Dialogues(turns, readers, SETTINGS, torch.device("cpu"))
     return dialogues.batch(dialogues.passages(np.array(TARGETS)))
 
 
+def origin(kind):
+    return Origin({"modality": kind}, {}, {})
+
+
 def head(name):
-    return randomised(HEADS[name]({"text": (12,), "audio": (3, 8), "video": (4, 6)}, 3, SETTINGS))
+    shapes = {m: Shape.of(sizes, origin(m)) for m, sizes in {"text": (12,), "audio": (3, 8), "video": (4, 6)}.items()}
+    return randomised(head_class(name)(shapes, 3, SETTINGS))
 
 
 def attended(attention, strong, weak):
@@ -84,7 +91,8 @@ def test_eq_8_fpa():
 
 @pytest.mark.parametrize("name", ["fpkd", "paper"])
 def test_eq_9_to_11_the_loss(batch, name):
-    output, labels = head(name)(batch), [2, 0, 1, 0, 1]
+    module, labels = head(name), [2, 0, 1, 0, 1]
+    output = module(batch)
 
     def cross_entropy(logits, turns):
         return np.mean([-np.log(softmax(array(logits)[turn])[labels[turn]]) for turn in turns])
@@ -96,14 +104,14 @@ def test_eq_9_to_11_the_loss(batch, name):
     l_cls = cross_entropy(output.logits, TARGETS) + cross_entropy(audio.logits, [0, 2, 4])
     l_cls += cross_entropy(video.logits, TARGETS)
     l_feat = squared_error(audio, [0, 4]) + squared_error(video, [0, 1, 4])
-    ours = [value.item() for value in losses(output, batch, torch.tensor(labels), SETTINGS)]
+    ours = [value.item() for value in module.training_loss(output, batch, torch.tensor(labels))]
     assert ours == pytest.approx([0.7 * l_cls + 0.2 * l_feat, l_cls, l_feat], rel=1e-5)
 
 
 def test_eq_12_to_14_the_fusion(batch):
     attention, strong, weak = randomised(DialogueAttention(6, 10, 8, 2)), torch.randn(5, 6), torch.randn(5, 10)
     expected = attended(attention, array(strong), array(weak))
-    np.testing.assert_allclose(array(attention(strong, weak, visibility(batch))), expected, atol=1e-5)
+    np.testing.assert_allclose(array(attention(strong, [weak], visibility(batch))), expected, atol=1e-5)
 
 
 def test_eq_15_and_16_the_classifier(batch):
@@ -121,7 +129,7 @@ def test_the_teacher_is_the_mean_of_the_layers_standardised_on_train():
     mask = np.ones((300, 2), bool)
     mask[7] = False
     features = Features(values, mask)
-    teacher, present = scaled("text", features, fit_scaler("text", features, np.arange(200)))
+    teacher, present = standardised(origin("text"), fit_scaler(origin("text"), features.rows, np.arange(200)), features)
     mean = values.astype(float).mean(1)
     train = np.delete(mean[:200], 7, axis=0)
     expected = (mean - train.mean(0)) / train.std(0)
@@ -181,7 +189,7 @@ def test_trust_falls_only_for_a_modality_that_misleads_dev():
     torch.manual_seed(0)
     labels, trust = torch.randint(3, (500,)), torch.ones(2)
     views = torch.stack([torch.eye(3)[labels] + torch.randn(500, 3), 2 * torch.randn(500, 3)])
-    fit_trust(trust, [0, 1], lambda: torch.einsum("m,mtc->tc", trust, views), labels)
+    fit_trust(trust, lambda: torch.einsum("m,mtc->tc", trust, views), labels)
     assert trust[0] == 1
     assert trust[1] <= 0.25
 

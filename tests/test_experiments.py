@@ -45,13 +45,12 @@ def test_ablate_names_the_rows_that_it_leaves_out():
     make(60, length=1, modalities=["text", "audio"]).write("fpkd-cache")
     ran = Ran("ablate", "--seeds", 2, "--set", "epochs=1", "--format", "csv")
     rows = list(csv.DictReader(io.StringIO(ran.out)))
-    assert [row["row"] for row in rows] == ["no video", "text alone", "audio alone", "no distillation"]
+    assert [row["row"] for row in rows] == ["all modalities", "text alone", "audio alone", "no distillation"]
     assert float(rows[1]["test difference (95% interval)"]) == pytest.approx(
         float(rows[1]["test"]) - float(rows[0]["test"]), abs=1e-3
     )
     for line in (
-        "all modalities (no video features)",
-        "no FPA (no video features)",
+        "no FPA (no modality has frames and regions)",
         "no context (every dialogue is one",
     ):
         assert f"Left out: {line}" in ran.err

@@ -16,7 +16,7 @@ from support.models import save_model, write_encoders
 
 import fpkd
 from fpkd.cache.store import ShardWriter
-from fpkd.errors import IncompleteError
+from fpkd.core.errors import IncompleteError
 from fpkd.pipeline.encoders.text import TextEncoder
 
 
@@ -170,7 +170,7 @@ def test_over_five_percent_of_faulty_files_is_an_error_that_keeps_the_work(extra
         extract()
     command = ["extract", "--dataset", manifest, "--encoders", tiny_paper]
     ran = Ran(*command, status=1)
-    assert "Masked in audio: missing file 1, corrupt file 1" in ran.out
+    assert "Absent in audio: missing file 1, corrupt file 1" in ran.out
     assert "tiny.masked.csv" in ran.out
     assert Ran(*command, "--allow-missing", "--json").json["reused"] == {"text": TURNS, "audio": TURNS - 2}
 

@@ -7,17 +7,16 @@ import pytest
 from support.media import ANNA, BEN, scene
 
 from fpkd import FpkdError
-from fpkd.cache.features import Cause
-from fpkd.cache.turn import Clip
+from fpkd.cache.memo import FileMemo
+from fpkd.core.features import Cause
+from fpkd.core.turns import Clip
+from fpkd.pipeline.corpora.corpus import Request
 from fpkd.pipeline.corpora.iemocap import read_iemocap
-from fpkd.pipeline.decoder import decode
-from fpkd.pipeline.decoding import Job
-from fpkd.pipeline.faces.blazeface import detect_faces
-from fpkd.pipeline.faces.people import find_people
-from fpkd.pipeline.faces.speaker import choose_speaker
-from fpkd.pipeline.faces.strip import face_strip
-from fpkd.pipeline.faces.support import require_face_support
+from fpkd.pipeline.faces.blazeface import detect_faces, require_face_support
+from fpkd.pipeline.faces.speaker import choose_speaker, face_strip, find_people
 from fpkd.pipeline.media.frames import read_frames
+from fpkd.pipeline.workers.decoder import decode
+from fpkd.pipeline.workers.decoding import Job
 from fpkd.synthetic.iemocap import HAIR
 
 
@@ -27,7 +26,7 @@ def is_fair_haired(crop):
 
 
 def test_the_iemocap_crop_holds_the_speaker_and_not_the_partner(iemocap_tree):
-    turns = read_iemocap(iemocap_tree[0], "6-class").turns
+    turns = read_iemocap(Request(iemocap_tree[0], "6-class", "matching", FileMemo(None))).turns
     for path in {turn.video.path for turn in turns}:
         clips = {turn.id: turn.video for turn in turns if turn.video.path == path}
         for name, strip in decode(Job(path, clips, 3)):

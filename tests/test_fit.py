@@ -1,5 +1,6 @@
 """What may and may not decide a fit's result, and what it leaves behind."""
 
+import functools
 import json
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 import torch
 from safetensors.numpy import load_file
 from sklearn.metrics import f1_score
-from support.caches import CLASSES, make, probabilities, read_csv, reloaded
+from support.caches import CLASSES, make, predicted, probabilities, read_csv
 from support.commands import Ran
 
 import fpkd
@@ -67,11 +68,7 @@ def test_later_turns_change_no_earlier_prediction_and_test_features_no_weight(he
 def test_saved_heads_give_the_stored_predictions_whatever_their_batch_mates(head):
     made = make(5, length=150).plant("text")  # longer than a passage, and than the context
     result = fit(made, head=head, context=40)
-    trained, dialogues = reloaded(result.run)
-
-    def predict(turns):
-        return trained.predict(dialogues, turns, CLASSES)["fused"]
-
+    predict = functools.partial(predicted, result.run)
     test, stored = np.array(made.places("test")), probabilities(result.run)
     expected = [stored[f"t{place}"] for place in test]
     np.testing.assert_allclose([predict(test[[n]])[0] for n in range(0, 150, 7)], expected[::7], atol=1e-5)
@@ -165,11 +162,10 @@ def test_carved_dev_turns_train_the_final_head_and_are_scored_by_one_that_did_no
     assert taken_back.dev.accuracy < 60  # the labels are random
 
     def accuracy_on_dev(result):
-        trained, dialogues = reloaded(result.run)
         dev = np.array(
             [int(row["id"][1:]) for row in read_csv(result.run / "predictions.csv") if row["split"] == "dev"]
         )
-        return np.mean(trained.predict(dialogues, dev, CLASSES)["fused"].argmax(1) == made.labels[dev])
+        return np.mean(predicted(result.run, dev).argmax(1) == made.labels[dev])
 
     assert accuracy_on_dev(held_out) < 0.6 < 0.9 < accuracy_on_dev(taken_back)
 
@@ -218,4 +214,4 @@ def test_cache_info():
     made.write("fpkd-cache")
     (extraction,) = Ran("cache", "info", "--json").json["extractions"]
     assert (extraction["turns"], extraction["modalities"]["audio"]["present"]) == (60, 58)
-    assert "Masked in audio: not given 2" in Ran("cache", "info").out
+    assert "Absent in audio: not given 2" in Ran("cache", "info").out

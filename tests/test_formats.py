@@ -14,8 +14,8 @@ from support.caches import read_csv
 from support.runs import write_manifest
 
 import fpkd
-from fpkd.cache.features import digest
-from fpkd.pipeline.prompts import Prompt
+from fpkd.core.files import digest
+from fpkd.pipeline.encoders.prompts import Prompt
 
 RELEASED = Path(__file__).parent / "formats" / "1"
 PREDICTED = json.loads((RELEASED / "predicted.json").read_text())
@@ -59,7 +59,8 @@ def test_a_run_predicts_and_explains_as_it_did(name):
     for turn, before in zip(turns, expected, strict=True):
         assert turn.probabilities == pytest.approx(before["probabilities"], abs=0.02)
         assert turn.explanation.influence == pytest.approx(before["influence"], abs=0.02)
-    assert turns[1].probabilities != pytest.approx(expected[0]["probabilities"], abs=0.02), "another turn must fail"
+    shifted = zip(turns, [*expected[1:], expected[0]], strict=True)
+    assert any(t.probabilities != pytest.approx(e["probabilities"], abs=0.02) for t, e in shifted), "others must fail"
 
 
 def test_forget_finds_the_runs():

@@ -8,14 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.media import hum, number_of, numbered, write_media
 
-from fpkd.cache.features import Cause
-from fpkd.cache.turn import Clip
-from fpkd.pipeline.decoder import decode
-from fpkd.pipeline.decoding import Job
-from fpkd.pipeline.faces.strip import face_strip
+from fpkd.core.features import Cause
+from fpkd.core.turns import Clip
+from fpkd.pipeline.faces.speaker import face_strip
 from fpkd.pipeline.media import frames
 from fpkd.pipeline.media.container import sure_duration
 from fpkd.pipeline.media.frames import choose_frames, read_frames
+from fpkd.pipeline.workers.decoder import decode
+from fpkd.pipeline.workers.decoding import Job
 
 FRAMES = [numbered(number) for number in range(200)]
 OPEN_GOP = {"x264-params": "open-gop=1:keyint=12:bframes=3:b-adapt=0:scenecut=0"}

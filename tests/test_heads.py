@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 from support.caches import make
 from support.commands import Ran
 
@@ -23,6 +24,18 @@ class Peeking(LinearHead):
 class AcrossTheBatch(LinearHead):
     def forward(self, batch):
         return super().forward(batch).cumsum(0)
+
+class Contrary(LinearHead):
+    def training_loss(self, logits, batch, labels):
+        return torch.nn.functional.cross_entropy(logits, (labels + 1) % 3)
+
+class Unreduced(LinearHead):
+    def training_loss(self, logits, batch, labels):
+        return logits
+
+class Misnamed(LinearHead):
+    def after_training(self, dev):
+        return {"ofset": torch.zeros(3)}
 
 class Flat(LinearHead):
     def forward(self, batch):
@@ -54,6 +67,24 @@ def test_a_label_in_a_later_turn_is_found_only_with_the_option(head):
     ]
 
 
+def test_the_docs_head_with_a_loss_and_a_step_after_training():
+    code = re.search(r"```python\n(# balanced.py.*?)```", (DOCS / "own-heads.md").read_text(), re.DOTALL)[1]
+    Path("balanced.py").write_text(code)
+    make(100, splits=False).plant("audio").write("fpkd-cache")
+    fitted = fpkd.fit(head="balanced:Balanced", seeds=1)
+    assert fitted.test.weighted_f1 > 90
+    (head,) = record(fitted.run)["heads"]
+    saved = load_file(fitted.run / head["weights"])["head.offset"]  # of the head that was retrained with dev
+    assert saved.any()
+    assert saved == pytest.approx(head["tuned"]["offset"], abs=1e-4)
+
+
+def test_a_heads_own_loss_is_what_training_minimises():
+    Path("odd_heads.py").write_text(ODD_HEADS)
+    made = make(100).plant("audio")
+    assert fpkd.fit(cache=made.write("cache"), head="odd_heads:Contrary", seeds=1).test.accuracy < 10
+
+
 def test_the_docs_example_head():
     code = re.search(r"```python\n(# my_heads.py.*?)```", (DOCS / "own-heads.md").read_text(), re.DOTALL)[1]
     Path("my_heads.py").write_text(code)
@@ -75,6 +106,8 @@ def test_a_head_that_is_not_causal_is_found_out(name, length):
     ("head", "message"),
     [
         ("odd_heads:Flat", r"Flat must return logits of shape \[turns, classes\]"),
+        ("odd_heads:Unreduced", "training_loss must return a tensor of one number"),
+        ("odd_heads:Misnamed", "returned 'ofset', which is no parameter or buffer"),
         ("odd_heads:Absent", "Can't import the head odd_heads:Absent"),
         ("no_such_module:Head", "in the working folder"),
         ("json:loads", "must be a subclass of torch.nn.Module"),

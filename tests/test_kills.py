@@ -23,7 +23,7 @@ KILLS = int(os.environ.get("FPKD_TEST_KILLS", 5))
 SHARD_BYTES = 400
 TURNS_A_SHARD = 7  # the most that it takes to fill one: a text feature has 64 bytes
 STOP_SECONDS = 20
-MODULES = ("cache/files", "cache/shards", "pipeline/attempt", "pipeline/extract", "pipeline/extractor")
+MODULES = ("core/files", "cache/shards", "cache/drafts", "pipeline/extract", "pipeline/workers/extractor")
 WATCHED = {str(Path(fpkd.__file__).parent / f"{module}.py") for module in MODULES}
 
 

@@ -1,6 +1,8 @@
 """The stages stay apart."""
 
 import ast
+import graphlib
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -29,6 +31,8 @@ def imports(folder):
 @pytest.mark.parametrize(
     ("folder", "banned"),
     [
+        ("core", ("fpkd.cache", "fpkd.pipeline", "fpkd.heads")),
+        ("prediction", ("fpkd.reports", "fpkd.predictor")),
         ("cache", ("fpkd.pipeline", "fpkd.heads")),
         ("pipeline", ("fpkd.heads", "h5py")),
         ("heads", ("fpkd.pipeline", "h5py", "transformers", "mediapipe", "cv2", "av.")),
@@ -36,6 +40,22 @@ def imports(folder):
 )
 def test_imports_run_towards_the_cache(folder, banned):
     assert [name for name in imports(folder) if f"{name}.".startswith(banned)] == []
+
+
+def test_no_imports_form_a_cycle():
+    """Those inside functions and those for types count too."""
+    modules = {".".join(("fpkd", *path.relative_to(SOURCE).with_suffix("").parts)) for path in SOURCE.rglob("*.py")}
+    graph = graphlib.TopologicalSorter()
+    for name, users in imports(".").items():
+        if used := next((module for module in (name, name.rpartition(".")[0]) if module in modules), None):
+            for user in users:
+                graph.add("fpkd." + user.removesuffix(".py").replace("/", "."), used)
+    assert len(list(graph.static_order())) > 50
+
+
+def test_only_the_papers_parts_of_stage_2_name_audio_or_video():
+    naming = {path.name for path in (SOURCE / "heads").rglob("*.py") if re.search('"(audio|video)"', path.read_text())}
+    assert naming == {"fpkdnet.py", "published.py"}
 
 
 def test_one_module_knows_mediapipe():

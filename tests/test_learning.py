@@ -5,9 +5,10 @@ import json
 
 import numpy as np
 import pytest
-from support.caches import PATTERNS, SHAPES, make, reloaded
+from support.caches import PATTERNS, SHAPES, make
 
 import fpkd
+from fpkd.heads.run import Run
 
 pytestmark = pytest.mark.parametrize("head", ["fpkd", "paper"])
 
@@ -36,11 +37,10 @@ def test_a_label_in_one_region_of_one_frame_draws_fpas_weight(head):
     result = fit(made, head, epochs=30)
     assert result.test.weighted_f1 > 90
 
-    trained, dialogues = reloaded(result.run)
-    batch = dialogues.batch(dialogues.passages(np.array(made.places("test"))))
-    weights = trained.head(batch).face_weights.detach().numpy()
-    assert weights[np.arange(len(weights)), frames[batch.turns], 2].mean() > 5 / 16  # even attention gives 1 / 16
-    assert np.mean(weights.reshape(len(weights), -1).argmax(1) == 4 * frames[batch.turns] + 2) > 0.9
+    extraction, test = fpkd.open_cache(), np.array(made.places("test"))
+    weights = Run.load(result.run).predict(extraction.turns, extraction, test, attention=True).attention["video"][test]
+    assert weights[np.arange(len(weights)), frames[test], 2].mean() > 5 / 16  # even attention gives 1 / 16
+    assert np.mean(weights.reshape(len(weights), -1).argmax(1) == 4 * frames[test] + 2) > 0.9
     assert fpkd.fit(head=head, seeds=1, fpa=False).test.weighted_f1 < 70
 
 

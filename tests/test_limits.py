@@ -13,8 +13,8 @@ import soundfile
 from support.media import hum, number_of, numbered, write_media
 
 from fpkd import FpkdError
-from fpkd.cache.features import Cause
-from fpkd.cache.turn import Clip
+from fpkd.core.features import Cause
+from fpkd.core.turns import Clip
 from fpkd.pipeline import limits
 from fpkd.pipeline.corpora.manifest import read_manifest, turns_of_rows
 from fpkd.pipeline.media.frames import read_frames

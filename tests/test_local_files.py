@@ -11,14 +11,14 @@ import soundfile
 from support.media import hum, number_of, numbered, write_media
 
 import fpkd
-from fpkd.cache.features import Cause
-from fpkd.cache.turn import Clip
+from fpkd.core.features import Cause
+from fpkd.core.turns import Clip
 from fpkd.pipeline.corpora.manifest import turns_of_rows
 from fpkd.pipeline.corpora.tables import read_text
-from fpkd.pipeline.decoder import decode
-from fpkd.pipeline.decoding import Job
 from fpkd.pipeline.media.container import duration
 from fpkd.pipeline.media.frames import read_frames
+from fpkd.pipeline.workers.decoder import decode
+from fpkd.pipeline.workers.decoding import Job
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fpkd import FpkdError
-from fpkd.cache.turn import Clip, Turn
+from fpkd.core.turns import Clip, Turn
 from fpkd.pipeline.corpora.manifest import read_manifest
 from fpkd.pipeline.corpora.tables import parse_seconds
 

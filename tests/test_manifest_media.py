@@ -13,7 +13,7 @@ from support.media import hum, write_media
 
 from fpkd import FpkdError
 from fpkd.cache.memo import FileMemo
-from fpkd.cache.turn import Clip, Turn
+from fpkd.core.turns import Clip, Turn
 from fpkd.pipeline.corpora import read_corpus
 from fpkd.pipeline.corpora.manifest import read_manifest, turns_of_rows
 from fpkd.pipeline.media.container import duration

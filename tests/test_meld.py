@@ -7,13 +7,14 @@ from support import meld
 
 from fpkd import FpkdError
 from fpkd.cache.memo import FileMemo
+from fpkd.pipeline.corpora.corpus import Request
 from fpkd.pipeline.corpora.meld import read_meld
+from fpkd.pipeline.encoders.prompts import build_prompts
 from fpkd.pipeline.presets import TextSettings
-from fpkd.pipeline.prompts import build_prompts
 
 
 def read(root, protocol="emotion", clips="matching"):
-    return read_meld(root, protocol, clips, FileMemo(Path("memo.json")))
+    return read_meld(Request(root, protocol, clips, FileMemo(Path("memo.json"))))
 
 
 def test_turns_of_a_generated_tree(meld_tree):
@@ -42,7 +43,7 @@ def test_a_twin_is_used_where_it_lasts_as_long_as_the_csv_says(meld_tree):
 def test_csvs_alone(meld_tree, tmp_path):
     for table in meld_tree.rglob("*.csv"):
         shutil.copy(table, tmp_path)
-    assert set(read(tmp_path).lacks) == {"audio", "video"}
+    assert set(read(tmp_path).absent) == {"audio", "video"}
     (tmp_path / "train_sent_emo.csv").unlink()
     with pytest.raises(FpkdError, match=r"unpack train\.tar\.gz"):
         read(tmp_path)

@@ -12,7 +12,7 @@ from support.models import write_encoders
 from support.processes import deny_network, linux_only, status_of
 
 from fpkd.cache.memo import FileMemo
-from fpkd.pipeline.checkpoints import find_checkpoint
+from fpkd.pipeline.encoders.checkpoints import find_checkpoint
 from fpkd.pipeline.presets import load_encoders
 
 pytestmark = linux_only
@@ -35,7 +35,7 @@ def test_the_guard_ends_a_process_that_makes_a_socket(family):
 
 def test_no_command_uses_the_network(iemocap_tree, tiny_model, monkeypatch):
     encoders = write_encoders(Path("x.toml"), "small", text=tiny_model("roberta"), video=tiny_model("dinov2"))
-    find_checkpoint("audio", load_encoders(encoders)[1].audio, FileMemo(None))  # downloads the hub's Whisper
+    find_checkpoint(load_encoders(encoders)[1]["audio"], FileMemo(None))  # downloads the hub's Whisper
     for variable in ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HF_HUB_DISABLE_TELEMETRY"):
         monkeypatch.delenv(variable, raising=False)
     commands = [

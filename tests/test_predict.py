@@ -15,9 +15,8 @@ from support.runs import write_manifest, write_talk
 
 import fpkd
 from fpkd import FpkdError
-from fpkd.prediction import folders, spool
-from fpkd.prediction.labelling import Labeller
-from fpkd.prediction.subtitles import read_subtitles
+from fpkd.pipeline.corpora.subtitles import read_subtitles
+from fpkd.prediction import features, folders
 
 CLASSES = ["anger", "joy", "sadness"]
 EVERY = ["text", "audio", "video"]
@@ -67,7 +66,7 @@ def test_a_copied_run_gives_the_test_splits_media_what_fit_stored(trained, held_
 
 def test_subtitles_and_rows_give_the_same(trained, predictor, held_out, subtitles, monkeypatch):
     assert chances(predictor.predict(held_out)) == pytest.approx(stored(trained[0]), abs=0.002)
-    monkeypatch.setattr(spool, "BYTES_IN_MEMORY", 1)
+    monkeypatch.setattr(features, "BYTES_IN_MEMORY", 1)
     result = predictor.predict(held_out[0]["video"], subtitles=subtitles, out="talk.vtt")
     assert chances(result) == pytest.approx(stored(trained[0]), abs=0.002)
     assert [(turn.speaker, turn.start, turn.modalities) for turn in result.turns[:2]] == [
@@ -154,7 +153,7 @@ def test_a_folder_resumes_and_steps_over_a_bad_file(predictor, monkeypatch):
     unbroken = predictor.predict("in", modalities="audio")
     assert (list(unbroken.failed), len(unbroken.turns)) == (["b.mp4"], 3)
 
-    label, seen = Labeller.label, []
+    label, seen = fpkd.Predictor._label, []
 
     def interrupted(self, turns, *arguments, **named):
         seen.extend(turn.dialogue for turn in turns)
@@ -162,8 +161,8 @@ def test_a_folder_resumes_and_steps_over_a_bad_file(predictor, monkeypatch):
             raise KeyboardInterrupt
         return label(self, turns, *arguments, **named)
 
-    monkeypatch.setattr(folders, "LOT_FILES", 1)
-    monkeypatch.setattr(Labeller, "label", interrupted)
+    monkeypatch.setattr(folders, "CHUNK_FILES", 1)
+    monkeypatch.setattr(fpkd.Predictor, "_label", interrupted)
     with pytest.raises(KeyboardInterrupt):
         predictor.predict("in", **options)
     with Path("out.csv.unfinished").open("a") as journal:

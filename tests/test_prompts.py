@@ -1,6 +1,6 @@
-from fpkd.cache.turn import Turn
+from fpkd.core.turns import Turn
+from fpkd.pipeline.encoders.prompts import build_prompts
 from fpkd.pipeline.presets import TextSettings
-from fpkd.pipeline.prompts import build_prompts
 
 
 def spelt(rows, **settings):

@@ -10,8 +10,8 @@ from support.calls import contents
 from support.commands import Ran
 
 import fpkd
-from fpkd.cache.features import Absent, Cause
 from fpkd.cache.folder import Cache
+from fpkd.core.features import Absent, Cause
 
 
 @pytest.fixture

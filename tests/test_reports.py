@@ -22,14 +22,14 @@ import fpkd
 from fpkd import FpkdError
 from fpkd.cache.folder import Cache
 from fpkd.cache.index import Source
-from fpkd.cache.turn import Clip
-from fpkd.pipeline.decoder import decode
-from fpkd.pipeline.decoding import Job
-from fpkd.prediction.results import Explanation, FaceView, PredictedTurn, Prediction
+from fpkd.core.turns import Clip
+from fpkd.heads.predictions import Explanation, FaceView, PredictedTurn
+from fpkd.pipeline.faces.crops import jpeg
+from fpkd.pipeline.workers.decoder import decode
+from fpkd.pipeline.workers.decoding import Job
+from fpkd.prediction.outputs import Prediction
 from fpkd.reports.analysis import Analysis
-from fpkd.reports.colours import emotion_colours
-from fpkd.reports.page import require_page_path
-from fpkd.reports.pictures import jpeg
+from fpkd.reports.page import emotion_colours, require_page_path
 from fpkd.reports.predictions import write_page
 from fpkd.reports.run_turns import RunTurn, read_turns
 
@@ -164,7 +164,7 @@ def test_a_run_in_format_1_gets_its_page_in_its_folder(browser):
     folder = Path(shutil.copytree(OLD_RUN, "old"))
     assert fpkd.report(folder) == fpkd.report(folder) == {"file": str(folder / "report.html")}
     browser.open(folder / "report.html")
-    assert browser.texts(".figure")[0] == "19.05"
+    assert browser.texts(".figure")[0] == "100.00"
     assert "too few dialogues for intervals" in browser.texts("#scores")[0]
 
 

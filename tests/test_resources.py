@@ -12,9 +12,9 @@ import torch
 from support.caches import make, probabilities
 
 import fpkd
-from fpkd.heads import memory
-from fpkd.heads.optimiser import Optimiser
-from fpkd.heads.threads import give_way, side_by_side
+from fpkd.core import machine
+from fpkd.heads.training.optimiser import Optimiser
+from fpkd.heads.training.threads import give_way, side_by_side
 
 OWN_HEAD = """
 import torch
@@ -134,16 +134,16 @@ def test_features_are_in_memory_once_or_not_at_all():
             tracemalloc.stop()
 
     fit(head="linear", epochs=1, retrain=False)  # imports take memory too
-    assert peak(memory_gb=0) < size / 2 < size < peak() < 1.5 * size
+    assert peak(memory_gb=0) < size / 2 < 0.8 * size < peak() < 1.3 * size  # a fifth is test, and is not held
 
 
 @pytest.mark.parametrize(
     ("line", "file"), [("0::/job/step", "job/memory.max"), ("4:memory:/job/step", "memory/job/memory.limit_in_bytes")]
 )
 def test_a_jobs_memory_limit_makes_fit_stream(tmp_path, monkeypatch, line, file):
-    monkeypatch.setattr(memory, "GROUPS", tmp_path)
-    monkeypatch.setattr(memory, "OWN_GROUPS", tmp_path / "own")
-    memory.OWN_GROUPS.write_text(f"3:cpu:/other\n{line}\n")
+    monkeypatch.setattr(machine, "GROUPS", tmp_path)
+    monkeypatch.setattr(machine, "OWN_GROUPS", tmp_path / "own")
+    machine.OWN_GROUPS.write_text(f"3:cpu:/other\n{line}\n")
     limit = tmp_path / file
     (limit.parent / "step").mkdir(parents=True)
     (limit.parent / "step" / limit.name).write_text("max\n")

@@ -16,24 +16,25 @@ from support.media import hum
 import fpkd
 from fpkd import FpkdError
 from fpkd.cache.memo import FileMemo
-from fpkd.pipeline import cluster
-from fpkd.pipeline.checkpoints import find_checkpoint
 from fpkd.pipeline.encoders.agreement import OnTrial
 from fpkd.pipeline.encoders.batching import WithinMemory
-from fpkd.pipeline.extractor import Extractor
+from fpkd.pipeline.encoders.checkpoints import find_checkpoint
 from fpkd.pipeline.presets import AudioSettings
+from fpkd.pipeline.workers import cluster
+from fpkd.pipeline.workers import extractor as extracting
+from fpkd.pipeline.workers.extractor import Model, load_encoder
 
-# Each worker notes the models that it loads. The first to have stored some sound is killed in its next lot.
+# Each worker notes the models that it loads. The first to have stored some sound is killed in its next chunk.
 WORKER = """
 import os, signal, sys
 from fpkd.cache.store import ShardWriter
-from fpkd.pipeline.extractor import Extractor
+from fpkd.pipeline.workers import extractor
 from distributed.cli.dask_worker import main
 
-def noting(self, device, load=Extractor._load):
+def noting(model, device, load=extractor.load_encoder):
     with open(sys.argv[2] + "/loads", "a") as file:
-        print(os.getpid(), self.checkpoint.modality, file=file)
-    return load(self, device)
+        print(os.getpid(), model.checkpoint.input, file=file)
+    return load(model, device)
 
 def dying(self, key, result, add=ShardWriter.add):
     add(self, key, result)
@@ -44,7 +45,7 @@ def dying(self, key, result, add=ShardWriter.add):
             return
         os.kill(os.getpid(), signal.SIGKILL)
 
-Extractor._load, ShardWriter.add = noting, dying
+extractor.load_encoder, ShardWriter.add = noting, dying
 main([sys.argv[1], "--host", "127.0.0.1", "--nthreads", "1", "--no-nanny", "--no-dashboard", "--memory-limit", "0"])
 """
 
@@ -67,8 +68,8 @@ def assert_same_cache(reference):
 
 def test_two_devices_share_the_work(local, monkeypatch):
     extract, reference = local
-    loads, load = [], Extractor._load
-    monkeypatch.setattr(Extractor, "_load", lambda self, d: loads.append(self.checkpoint.modality) or load(self, d))
+    loads, load = [], extracting.load_encoder
+    monkeypatch.setattr(extracting, "load_encoder", lambda m, d: loads.append(m.checkpoint.input) or load(m, d))
     assert set(extract(device="cpu,cpu").encoded.values()) == {TURNS}
     assert_same_cache(reference)
     assert sorted(loads) == sorted(2 * reference.modalities)
@@ -104,7 +105,7 @@ def test_scheduler_fails(local, monkeypatch):
 
 def sound_encoder(folder, precision="float32"):
     settings = AudioSettings(model=str(folder))
-    return Extractor(find_checkpoint("audio", settings, FileMemo(None)), settings, "cpu", precision).encoder
+    return load_encoder(Model(find_checkpoint(settings, FileMemo(None)), settings, precision), torch.device("cpu"))
 
 
 SOUNDS = [(str(n), hum(0.5, ("hap", "sad", "ang")[n % 3], n)) for n in range(12)]

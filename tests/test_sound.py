@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.media import hum, numbered, write_media
 
-from fpkd.cache.features import Cause
-from fpkd.cache.turn import Clip
-from fpkd.pipeline.decoder import decode
-from fpkd.pipeline.decoding import Job
-from fpkd.pipeline.media.channels import Balance
+from fpkd.core.features import Cause
+from fpkd.core.turns import Clip
+from fpkd.pipeline.media.channels import ChannelBalance
 from fpkd.pipeline.media.sound import read_sounds
+from fpkd.pipeline.workers.decoder import decode
+from fpkd.pipeline.workers.decoding import Job
 
 
 def read(path, *spans):
@@ -116,7 +116,7 @@ def test_a_speaker_in_each_channel_is_told_from_stereo(tmp_path, left, right, is
     """The lists are each second's level."""
     soundfile.write(tmp_path / "a.wav", np.stack([np.kron(side, tone(16000)) for side in (left, right)], 1), 16000)
     with (tmp_path / "a.wav").open("rb") as file:
-        dict(read_sounds(file, {"": Clip("a.wav")}, balance := Balance()))
+        dict(read_sounds(file, {"": Clip("a.wav")}, balance := ChannelBalance()))
     assert balance.is_separate == is_separate
 
 

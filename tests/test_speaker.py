@@ -6,13 +6,11 @@ import pytest
 from support.media import ANNA, BEN, scene
 from support.side_by_side import FRAMES, Trial, pictures_of, side_by_side, trials
 
-from fpkd.cache.features import Cause
+from fpkd.core.features import Cause
 from fpkd.pipeline.faces import mesh
 from fpkd.pipeline.faces.blazeface import detect_faces, face_meshes
 from fpkd.pipeline.faces.crops import aligned_crop, is_profile
-from fpkd.pipeline.faces.people import SURE_SCORE, find_people
-from fpkd.pipeline.faces.speaker import STILL, choose_speaker
-from fpkd.pipeline.faces.strip import face_strip
+from fpkd.pipeline.faces.speaker import STILL, SURE_SCORE, choose_speaker, face_strip, find_people
 from fpkd.synthetic.portraits import draw_face
 
 SPEECH = ["neu", "ang", "neu", "exc"] * 2  # a mouth that opens and shuts

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fpkd import FpkdError
-from fpkd.cache.turn import Turn
-from fpkd.heads.splits import divide
+from fpkd.core.turns import Turn
+from fpkd.heads.data.splits import divide
 
 
 def talks(casts, **fields):

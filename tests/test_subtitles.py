@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fpkd import FpkdError
-from fpkd.prediction.subtitles import Cue, read_subtitles
+from fpkd.pipeline.corpora.subtitles import Cue, read_subtitles
 
 SRT = "1\n00:00:01,000 --> 00:00:02,500\nAnna: I got <i>the job</i>!\n\n2\n00:00:03,000 --> 00:00:04,000\nBen: R&D?\n"
 VTT = """WEBVTT

@@ -13,8 +13,8 @@ from support.runs import write_manifest
 from transformers import WhisperForConditionalGeneration
 
 import fpkd
-from fpkd.pipeline.speech import MIN_TICKS, TICKS_A_SECOND, windows
-from fpkd.pipeline.transcription import Listener
+from fpkd.pipeline.speech.activity import MIN_TICKS, TICKS_A_SECOND, windows
+from fpkd.pipeline.speech.transcription import Transcriber
 
 WHISPER = "openai/whisper-base"
 RATE = 16000
@@ -54,7 +54,7 @@ def test_whisper_cuts_and_transcribes_and_the_output_says_so(predictor, speech):
 
 
 def test_our_search_gives_the_librarys_tokens(predictor, speech):
-    transcriber = predictor._listener.transcriber
+    transcriber = predictor._transcriber.whisper
     sounds = [soundfile.read(path, dtype="float32")[0] for path in speech]
     spectra = transcriber.extractor(sounds, sampling_rate=RATE, return_tensors="pt").input_features
     stock = WhisperForConditionalGeneration.from_pretrained(WHISPER)
@@ -65,7 +65,7 @@ def test_our_search_gives_the_librarys_tokens(predictor, speech):
 
 
 def test_a_loop_ends_where_it_first_comes_round(predictor):
-    search = predictor._listener.transcriber._search
+    search = predictor._transcriber.whisper._search
     tokens = [search.first_time, 1, 2, *[7, 8] * 7]
     assert search._ending(tokens[:-1], 1000) is None
     assert search._ending(tokens, 1000) == (tokens[:13], True)
@@ -122,7 +122,7 @@ def test_extract_fills_empty_text_once_and_forget_removes_it(speech, tiny_paper,
     assert ("talking" in kids.text, "sitting" in dogs.text, typed.text, quiet.text) == (True, True, "As typed.", "")
     assert (kids.extra, typed.extra) == ({"transcribed_from": "English"}, {})
 
-    monkeypatch.setattr(Listener, "transcriber", None)
+    monkeypatch.setattr(Transcriber, "whisper", None)
     assert fpkd.extract("calls.csv", **options).reused["text"] == 3
     fpkd.cache_forget(speaker="Anna", delete=True)
     kept = "".join(path.read_text() for path in Path("fpkd-cache/transcripts").iterdir())

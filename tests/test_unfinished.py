@@ -17,7 +17,7 @@ import fpkd
 from fpkd.cache import store
 from fpkd.cache.store import ShardWriter
 from fpkd.cli import app
-from fpkd.errors import IncompleteError
+from fpkd.core.errors import IncompleteError
 
 
 @pytest.fixture

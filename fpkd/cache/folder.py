@@ -2,43 +2,49 @@
 
 import json
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from fpkd.cache.drafts import Draft, find_drafts
-from fpkd.cache.files import write_json
 from fpkd.cache.index import Index, manifest_name, plain_name
-from fpkd.cache.memo import FileMemo
+from fpkd.cache.memo import FileMemo, Transcripts
 from fpkd.cache.shards import MARK, mend_shard, shards_in
 from fpkd.cache.store import Fingerprint, Store
-from fpkd.cache.transcripts import Transcripts
-from fpkd.errors import FpkdError
+from fpkd.core.errors import FpkdError
+from fpkd.core.files import write_json
+from fpkd.core.modalities import IMPORTED, Modality
+from fpkd.core.turns import INPUTS
 
 DEFAULT_CACHE = Path("fpkd-cache")
-FORMAT_VERSION = 1
-STORE_NAME = re.compile(r"(text|audio|video)-[0-9a-f]{16}")
+MARKER = "fpkd-cache.json"
+FORMAT_VERSION = 2  # format 1 is the same, with no modalities but the presets' three
+STORE_NAME = re.compile(rf"({'|'.join([*INPUTS, IMPORTED])})-[0-9a-f]{{16}}")
 
 
 class Cache:
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder).expanduser()
         self.features = self.folder / "features"
-        self._marker = self.folder / "fpkd-cache.json"
+        self._marker = self.folder / MARKER
+        self.format = 1
         if self._marker.exists():
             try:
-                version = int(json.loads(self._marker.read_bytes())["format"])
+                self.format = int(json.loads(self._marker.read_bytes())["format"])
             except (ValueError, KeyError, TypeError) as error:
                 raise FpkdError(f'{self._marker} is damaged. It should read {{"format": {FORMAT_VERSION}}}.') from error
-            if version > FORMAT_VERSION:
+            if self.format > FORMAT_VERSION:
                 raise FpkdError(
-                    f"The cache {self.folder} has format {version}, and this release of fpkd reads up to "
+                    f"The cache {self.folder} has format {self.format}, and this release of fpkd reads up to "
                     f"{FORMAT_VERSION}. Upgrade fpkd, or choose another folder with --cache."
                 )
 
-    def create(self) -> None:
-        if not self._marker.exists():
-            is_new = not self.folder.exists()
-            write_json(self._marker, {"format": FORMAT_VERSION})
+    def create(self, modalities: Iterable[Modality] = ()) -> None:
+        """Marks it with the oldest format that can hold those modalities."""
+        needed = FORMAT_VERSION if set(modalities).difference(INPUTS) else 1
+        if not self._marker.exists() or needed > self.format:
+            is_new, self.format = not self.folder.exists(), needed
+            write_json(self._marker, {"format": needed})
             if is_new:  # the index holds transcripts, which a stray `git add` should not publish
                 (self.folder / ".gitignore").write_text("*\n")
 
@@ -62,10 +68,10 @@ class Cache:
         marked = {mark.with_suffix(".h5") for mark in self.features.glob(f"*/*{MARK}")}
         return [shard for shard in self.shards() if shard in marked and mend_shard(shard)]
 
-    def masked_list(self, dataset: str, encoders: str, *, check: bool) -> Path:
+    def absence_list(self, dataset: str, encoders: str, *, check: bool) -> Path:
         return self.index_path(dataset, encoders).with_suffix(".check.csv" if check else ".masked.csv")
 
-    def masked_lists(self) -> list[Path]:
+    def absence_lists(self) -> list[Path]:
         return [path for kind in ("check", "masked") for path in self.folder.glob(f"extractions/*/*.{kind}.csv")]
 
     def drafts(self) -> list[Draft]:
@@ -115,3 +121,7 @@ class Cache:
 
 def _options(dataset: str, encoders: str) -> str:
     return f"--dataset {dataset} --encoders {encoders}"
+
+
+def is_cache(folder: Path) -> bool:
+    return (folder / MARKER).exists()

@@ -6,17 +6,17 @@ from collections import Counter
 from collections.abc import Container
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
 
 import xxhash
 from pydantic import TypeAdapter, ValidationError
 
-from fpkd.cache.features import Absent
-from fpkd.cache.files import published
-from fpkd.cache.memo import content_hash
-from fpkd.cache.turn import Modality, Turn
-from fpkd.errors import FpkdError
+from fpkd.core.errors import FpkdError
+from fpkd.core.features import Absent
+from fpkd.core.files import content_hash, digest, published
+from fpkd.core.modalities import IMPORTED, Modality, Origin
+from fpkd.core.turns import Turn
 
+IDENTITY_DIGITS = 16  # of a key
 SEALED = re.compile(rb'\{"checksum":"(?P<checksum>[0-9a-f]{32})",')  # of the file without this member
 
 
@@ -31,7 +31,7 @@ class DamagedIndexError(FpkdError):
 class Source:
     """Where the turns came from, and what bears on comparing their scores with published ones."""
 
-    kind: Literal["iemocap", "meld", "manifest"]
+    kind: str  # "manifest", or the name of a corpus
     path: str
     classes: list[str]
     protocol: str | None = None
@@ -43,12 +43,9 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Column:
+class Column(Origin):
     """One modality of every turn."""
 
-    fingerprint: dict[str, Any]
-    settings: dict[str, Any]  # the encoder's, as a TOML file gives them
-    versions: dict[str, str]  # of the libraries that extraction ran with
     entries: list[str | Absent]  # a key into the fingerprint's store, or why there is none
 
     @property
@@ -59,8 +56,13 @@ class Column:
     def causes(self) -> dict[str, int]:
         return dict(Counter(str(entry.cause) for entry in self.entries if isinstance(entry, Absent)).most_common())
 
-    def lacking(self, stored: Container[str]) -> list[str]:
+    def lost(self, stored: Container[str]) -> list[str]:
         return [entry for entry in self.entries if isinstance(entry, str) and entry not in stored]
+
+    def file_has_changed(self) -> bool:
+        """Of imported features. False where their file is not at hand."""
+        path = self.settings.get("file", "")
+        return os.access(path, os.R_OK) and imported_hash(Path(path)) != self.settings["content"]
 
 
 @dataclass(frozen=True)
@@ -77,13 +79,21 @@ class Index:
         path = self.source.path
         return bool(self.source.content) and os.access(path, os.R_OK) and content_hash(path) != self.source.content
 
-    def require_current(self) -> None:
-        """Refuses labels and splits that the manifest no longer has, if the manifest is still at hand."""
-        if self.manifest_has_changed():
+    def require_current(self, modalities: Container[Modality]) -> None:
+        """Refuses labels, splits and imported features that their files no longer have, if those are at hand."""
+        changed = [self.source.path] if self.manifest_has_changed() else []
+        changed += [c.settings["file"] for m, c in self.columns.items() if m in modalities and c.file_has_changed()]
+        if changed:
             raise FpkdError(
-                f"{self.source.path} has changed since {self.dataset} was extracted.\n"
-                "Run `fpkd extract` on it again, which recomputes only what changed."
+                f"{changed[0]} has changed since {self.dataset} was extracted.\n"
+                "Run `fpkd extract` again, which recomputes only what changed."
             )
+
+    def identities(self) -> list[str]:
+        """Tells a turn by content in any extraction: by the key of its sound, or else face, prompt or imported row."""
+        order = ("audio", "video", "text", IMPORTED)
+        columns = [column.keys for column in sorted(self.columns.values(), key=lambda c: order.index(c.input))]
+        return [next(filter(None, keys), "")[:IDENTITY_DIGITS] for keys in zip(*columns, strict=True)]
 
     def write(self, path: Path) -> None:
         content = TypeAdapter(Index).dump_json(self, exclude_defaults=True)
@@ -110,3 +120,15 @@ def plain_name(name: str) -> str:
 def manifest_name(path: Path) -> str:
     """`calls/manifest.csv` is known as `calls-manifest`."""
     return plain_name(f"{path.parent.resolve().name}-{path.stem}")
+
+
+def array_files(folder: Path) -> dict[str, Path]:
+    """The files of a folder of imported features, by the id that each is named for."""
+    found = {path.relative_to(folder).with_suffix("").as_posix(): path for path in sorted(folder.rglob("*.npy"))}
+    return {name: path for name, path in found.items() if not path.name.startswith(".") and path.is_file()}
+
+
+def imported_hash(path: Path) -> str:
+    if path.is_dir():
+        return digest({name: content_hash(file) for name, file in array_files(path).items()})
+    return content_hash(path)

@@ -1,17 +1,21 @@
-"""Facts about files, such as their content hashes, remembered so that an unchanged file is not read again."""
+"""What the cache remembers only to save time: facts about files, and the words that Whisper heard."""
 
-import hashlib
+import contextlib
 import json
 import os
-from collections.abc import Callable, Iterable
+import re
+import uuid
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-import xxhash
-
-from fpkd.cache.files import write_json
+from fpkd.core.files import content_hash, digest, write_json
 
 T = TypeVar("T")
+
+TRANSCRIPTS_NAME = re.compile(r"[0-9a-f]{32}\.json")
+
+Transcript = tuple[str, str]  # the words and their language, both empty where there was no speech
 
 
 class FileMemo:
@@ -54,6 +58,29 @@ class FileMemo:
         self.save()
 
 
-def content_hash(path: str | Path) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+class Transcripts:
+    """Like shards, its files are only ever added or deleted. With no folder, it is never saved."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self.folder = folder
+        self.files = [
+            path for path in sorted(folder.glob("*.json") if folder else ()) if TRANSCRIPTS_NAME.fullmatch(path.name)
+        ]
+        self.heard: dict[str, Transcript] = {}
+        sound = 0
+        for path in self.files:
+            with contextlib.suppress(FileNotFoundError, ValueError, TypeError, KeyError):  # those clips are heard again
+                content = json.loads(path.read_bytes())
+                if content["checksum"] == digest(content["heard"]):
+                    self.heard |= {key: (words, language) for key, (words, language) in content["heard"].items()}
+                    sound += 1
+        self.has_damage = sound < len(self.files)
+
+    def add(self, heard: Mapping[str, Transcript]) -> None:
+        if heard and self.folder:
+            write_json(self.folder / f"{uuid.uuid4().hex}.json", {"checksum": digest(heard), "heard": heard})
+        self.heard |= heard
+
+    def among(self, texts: set[str]) -> dict[str, Transcript]:
+        """Those that have no words, or the words of one of `texts`."""
+        return {key: heard for key, heard in self.heard.items() if not heard[0] or heard[0] in texts}

@@ -1,37 +1,34 @@
-"""The cache as stage 2 and users see it: turns, and an array for each modality."""
+"""The cache as stage 2 and users see it: turns and arrays, `cache info` and `cache export`."""
 
+import threading
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fpkd.cache.folder import DEFAULT_CACHE, FORMAT_VERSION, Cache
+from fpkd.cache.folder import DEFAULT_CACHE, Cache
 from fpkd.cache.index import Column, Index
 from fpkd.cache.shards import shards_in
-from fpkd.cache.store import store_name
-from fpkd.cache.turn import SPLITS, Modality, Turn, label_numbers, parse_modalities
-from fpkd.errors import FpkdError, require_choice
+from fpkd.cache.store import Store, store_name
+from fpkd.core.errors import FpkdError, require_choice
+from fpkd.core.features import Features
+from fpkd.core.files import published
+from fpkd.core.modalities import Modality, parse_modalities
+from fpkd.core.turns import INPUTS, SPLITS, Indices, Turn, label_numbers
 
 if TYPE_CHECKING:
     from fpkd.cache.dataset import TurnDataset
 
 
-class Features(NamedTuple):
-    values: NDArray[np.float16]  # text and audio: [turns, layers, width]; video: [turns, frames, regions, width]
-    mask: NDArray[np.bool_]  # [turns, layers or frames]; where it is false, the values mean nothing
-
-    @property
-    def present(self) -> NDArray[np.bool_]:
-        return np.asarray(self.mask.any(axis=1))
-
-
-@dataclass(frozen=True)
 class Extraction:
-    cache: Cache
-    index: Index
+    """One dataset's turns and their features. It is a `FeatureSource`."""
+
+    def __init__(self, cache: Cache, index: Index) -> None:
+        self.cache, self.index = cache, index
+        self._stores: dict[Modality, Store] = {}
+        self._reading = threading.Lock()  # a store lists its shards anew when one has been replaced
 
     @property
     def turns(self) -> list[Turn]:
@@ -56,23 +53,37 @@ class Extraction:
 
         if split is not None:
             require_choice("split", split, SPLITS)
-        places = [p for p, turn in enumerate(self.turns) if split is None or (turn.split == split and turn.label)]
-        if not places:
+        turns = np.flatnonzero([split is None or bool(turn.split == split and turn.label) for turn in self.turns])
+        if not len(turns):
             raise FpkdError(f"{self.index.dataset} has no labelled turns in {split}. Give no split to get every turn.")
-        return TurnDataset(self, places, parse_modalities(modalities) if modalities else self.modalities)
+        chosen = parse_modalities(modalities) if modalities else self.modalities
+        return TurnDataset(turns, self.labels[turns], {modality: self.features(modality, turns) for modality in chosen})
 
     def column(self, modality: Modality) -> Column:
         if modality not in self.index.columns:
+            option = f"--modalities {modality}" if modality in INPUTS else f"--features {modality}=FILE"
             raise FpkdError(
                 f"{self.index.dataset} was extracted without {modality}: it has {', '.join(self.modalities)}. "
-                f"If the data has {modality}, add it with `fpkd extract --modalities {modality}`."
+                f"If the data has {modality}, add it with `fpkd extract {option}`."
             )
         return self.index.columns[modality]
 
-    def features(self, modality: Modality) -> Features:
-        """Reads one modality of every turn into memory."""
+    def present(self, modality: Modality) -> NDArray[np.bool_]:
+        """Whether each turn has that modality."""
+        return np.array([key is not None for key in self.column(modality).keys])
+
+    def features(self, modality: Modality, turns: Indices | None = None) -> Features:
+        """Reads one modality into memory: of every turn, or of `turns`."""
         column = self.column(modality)
-        return Features(*self.cache.store(column.fingerprint).read(column.keys))
+        entries = column.entries if turns is None else [column.entries[turn] for turn in turns]
+        with self._reading:
+            if modality not in self._stores:
+                self._stores[modality] = self.cache.store(column.fingerprint)
+            return Features(*self._stores[modality].read([key if isinstance(key, str) else None for key in entries]))
+
+    def read(self, modality: Modality, turns: Indices) -> Features | None:
+        features = self.features(modality, turns) if modality in self.index.columns else None
+        return features if features and features.values.size else None
 
 
 def open_cache(
@@ -91,7 +102,7 @@ def cache_info(cache: str | Path = DEFAULT_CACHE) -> dict[str, Any]:
     used = {store_name(column.fingerprint) for index in indexes for column in index.columns.values()}
     return {
         "cache": str(folder.folder),
-        "format": FORMAT_VERSION,
+        "format": folder.format,
         "bytes": sum(sizes.values()),
         "extractions": [_describe(index) for index in indexes],
         "unfinished": folder.unfinished(),
@@ -110,6 +121,8 @@ def _describe(index: Index) -> dict[str, Any]:
         "classes": index.source.classes,
         "modalities": {
             modality: {
+                "input": column.input,
+                "layout": column.layout,
                 "present": len(index.turns) - sum(column.causes.values()),
                 "missing": column.causes,
                 "store": store_name(column.fingerprint),
@@ -118,3 +131,30 @@ def _describe(index: Index) -> dict[str, Any]:
             for modality, column in index.columns.items()
         },
     }
+
+
+def cache_export(
+    out: str | Path,
+    *,
+    cache: str | Path = DEFAULT_CACHE,
+    dataset: str | Path | None = None,
+    encoders: str | Path | None = None,
+    modalities: str | Iterable[str] | None = None,
+) -> dict[str, Any]:
+    """Returns the file's name and each array's shape. No array needs `allow_pickle`."""
+    path = Path(out).expanduser()
+    if path.suffix != ".npz":
+        raise FpkdError(f"The file to export to must end in .npz, and {path} does not.")
+    if path.exists():
+        raise FpkdError(f"{path} already exists. Delete it, or choose another name.")
+    extraction = open_cache(cache, dataset=dataset, encoders=encoders)
+    arrays: dict[str, Any] = {
+        name: np.array([getattr(turn, name) or "" for turn in extraction.turns])
+        for name in ("id", "dialogue", "speaker", "split")
+    }
+    arrays |= {"label": extraction.labels, "classes": np.array(extraction.classes, str)}
+    for modality in parse_modalities(modalities) if modalities else extraction.modalities:
+        arrays[modality], arrays[f"{modality}_mask"] = extraction.features(modality)
+    with published(path) as temporary, temporary.open("wb") as file:
+        np.savez(file, **arrays)
+    return {"file": str(path), "arrays": {name: list(array.shape) for name, array in arrays.items()}}

@@ -13,10 +13,9 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from fpkd.cache.features import Absent, Cause, Feature
-from fpkd.cache.files import published
-from fpkd.cache.memo import content_hash
-from fpkd.errors import FpkdError
+from fpkd.core.errors import FpkdError
+from fpkd.core.features import Absent, Cause, Feature, Values
+from fpkd.core.files import content_hash, published
 
 HDF5_VERSION = ("v110", "v110")  # the oldest layout that has checksums on its own structure too
 NAME = re.compile(r"[0-9a-f]{32}-[0-9a-f]{32}\.h5")  # random, then the hash
@@ -42,7 +41,7 @@ def write_shard(folder: Path, results: Mapping[str, Feature | Absent]) -> Path:
     tables = {
         "keys": np.array(list(features), "S"),
         "features": np.array([feature.values for feature in features.values()]),
-        "mask": np.array([np.ones(len(f.values), bool) if f.mask is None else f.mask for f in features.values()]),
+        "mask": np.array([feature.full_mask for feature in features.values()]),
         "absent": np.array([[key, a.cause, a.detail.encode()] for key, a in absent.items()], "S"),
     }
     image = io.BytesIO()  # HDF5 never meets a full disk, after which it can't close its file
@@ -67,7 +66,7 @@ def read_contents(path: Path) -> Contents:
     )
 
 
-def read_rows(path: Path, rows: NDArray[np.intp]) -> Iterator[tuple[slice, NDArray[np.float16], NDArray[np.bool_]]]:
+def read_rows(path: Path, rows: NDArray[np.intp]) -> Iterator[tuple[slice, Values, NDArray[np.bool_]]]:
     """Reads no other features. Gives each run of consecutive rows: its places in `rows`, its values and its mask."""
     ends = [*(np.flatnonzero(np.diff(rows) != 1) + 1).tolist(), len(rows)]
     with _opened(path) as shard:

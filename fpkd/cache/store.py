@@ -1,4 +1,4 @@
-"""The features of one modality under one fingerprint: a folder of immutable HDF5 shards."""
+"""The features of one fingerprint: a folder of immutable HDF5 shards."""
 
 import time
 from collections import defaultdict
@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fpkd.cache.features import Absent, Feature, digest, if_finite
-from fpkd.cache.files import write_json
 from fpkd.cache.shards import DamagedShardError, read_contents, read_rows, rewrite_shard, shards_in, write_shard
-from fpkd.errors import FpkdError
+from fpkd.core.errors import FpkdError
+from fpkd.core.features import Absent, Feature, Values
+from fpkd.core.files import digest, write_json
 
 SHARD_SECONDS = 30  # the most work that a killed extraction loses
 SHARD_BYTES = 64 * 2**20
@@ -53,7 +53,7 @@ class Store:
                 raise
             self.refresh()
 
-    def read(self, keys: Sequence[str | None]) -> tuple[NDArray[np.float16], NDArray[np.bool_]]:
+    def read(self, keys: Sequence[str | None]) -> tuple[Values, NDArray[np.bool_]]:
         """Values `[turns, parts, ...]` and a mask `[turns, parts]`, which is all false where a key is None."""
         try:
             return self._read(keys)
@@ -74,10 +74,10 @@ class Store:
                 rewrite_shard(path, keys)
         self.refresh()
 
-    def _read(self, keys: Sequence[str | None]) -> tuple[NDArray[np.float16], NDArray[np.bool_]]:
+    def _read(self, keys: Sequence[str | None]) -> tuple[Values, NDArray[np.bool_]]:
         if self.rows and not any(keys):  # any feature gives the shape
-            values, mask = self._read([next(iter(self.rows)), *keys])
-            return values[1:], mask[1:]
+            padded = self._read([next(iter(self.rows)), *keys])
+            return padded[0][1:], padded[1][1:]
         by_shard: dict[Path, list[tuple[int, int]]] = defaultdict(list)
         for place, key in enumerate(keys):
             if key is None:
@@ -88,12 +88,13 @@ class Store:
             path, row = self.rows[key]
             by_shard[path].append((row, place))
 
-        values, mask = np.zeros((len(keys), 0), np.float16), np.zeros((len(keys), 0), np.bool_)
+        values: Values = np.zeros((len(keys), 0), np.float16)
+        mask = np.zeros(values.shape, np.bool_)
         for path, pairs in by_shard.items():
             rows, places = np.array(sorted(pairs)).T
             for run, run_values, run_mask in read_rows(path, rows):
                 if not values.size:
-                    values = np.zeros((len(keys), *run_values.shape[1:]), np.float16)
+                    values = np.zeros((len(keys), *run_values.shape[1:]), run_values.dtype)
                     mask = np.zeros(values.shape[:2], np.bool_)
                 values[places[run]], mask[places[run]] = run_values, run_mask
         return values, mask
@@ -123,7 +124,7 @@ class ShardWriter:
         self._flush()
 
     def add(self, key: str, result: Feature | Absent) -> None:
-        self._held[key] = result = if_finite(result)
+        self._held[key] = result
         self._bytes += result.values.nbytes if isinstance(result, Feature) else 0
         if self._bytes >= SHARD_BYTES or time.monotonic() - self._began >= SHARD_SECONDS:
             self._flush()

@@ -1,28 +1,25 @@
 """`fpkd fit`: train a head for each fold and seed from the cache, score them, and keep it all in a run folder."""
 
 import time
-from collections import defaultdict
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fpkd.cache.folder import DEFAULT_CACHE
-from fpkd.cache.turn import Modality
-from fpkd.heads.batches import Dialogues
-from fpkd.heads.causality import proves_causal
-from fpkd.heads.metrics import Scores, score
-from fpkd.heads.predictions import Predictions
-from fpkd.heads.problem import Problem, open_problem
-from fpkd.heads.published import PaperFigure, paper_figure
-from fpkd.heads.runs import new_run, save_head, turn_identities, write_metrics, write_record
+from fpkd.core.log import Log
+from fpkd.core.modalities import Modality
+from fpkd.core.turns import Indices
+from fpkd.heads.data.batches import Dialogues
+from fpkd.heads.data.dataset import FitData, open_data
+from fpkd.heads.run import Role, Run, new_folder, write_predictions
+from fpkd.heads.scoring.metrics import Scores, score
+from fpkd.heads.scoring.published import PaperFigure, paper_figure
 from fpkd.heads.settings import FitSettings, gather_settings
-from fpkd.heads.splits import Fold, Places
-from fpkd.heads.training import FUSED, Trained, schedule, train
-from fpkd.heads.trials import dev_scores, for_each_seed, takes_dev_back, trials
-from fpkd.reporter import Reporter
+from fpkd.heads.training.loop import Trainer, dev_probabilities, dev_scores, retrains, schedule
 
 
 @dataclass(frozen=True)
@@ -35,7 +32,7 @@ class FitResult:
     seeds: int
     split: str  # how the turns were divided
     speakers: int
-    shared_speakers: int  # on both sides of that division
+    shared_speakers: int  # on both sides of that split
     class_counts: dict[str, int]  # of all the labelled turns
     left_out: dict[str, int]  # by the label map
     causal: bool  # whether every head passed the check
@@ -45,15 +42,6 @@ class FitResult:
     paper: PaperFigure | None
     notices: list[str]
     seconds: float
-
-
-class _Final(NamedTuple):
-    """A fold's head for one seed, and what it found."""
-
-    trained: Trained
-    dev: NDArray[np.float32]
-    predicted: dict[str, NDArray[np.float32]]
-    is_causal: bool
 
 
 def fit(
@@ -68,123 +56,91 @@ def fit(
     **overrides: Any,
 ) -> FitResult:
     """Trains on the only extraction that matches. `overrides` are fields of `FitSettings`, and win over `config`."""
-    settings, reporter = gather_settings(config, overrides), Reporter(quiet=quiet)
-    return fit_problem(open_problem(cache, dataset, encoders, settings, device, reporter), settings, out, reporter)
+    settings, log = gather_settings(config, overrides), Log(quiet=quiet)
+    return fit_data(open_data(cache, dataset, encoders, settings, device, log), settings, out, log)
 
 
-def fit_problem(
-    problem: Problem, settings: FitSettings, out: str | Path | None, reporter: Reporter, title: str = "fit"
-) -> FitResult:
+def fit_data(data: FitData, settings: FitSettings, out: str | Path | None, log: Log, title: str = "fit") -> FitResult:
     began = time.monotonic()
-    settings = settings.model_copy(update={"modalities": tuple(problem.features)})
-    division, labels, classes = problem.division, problem.labels, problem.classes
-    present = {modality: feature.present for modality, feature in problem.features.items()}
+    splits, labels, classes = data.splits, data.labels, data.classes
+    present = {modality: data.extraction.present(modality) for modality in data.modalities}
     with (
-        new_run(out, f"{problem.index.dataset}-{settings.head}") as run,
-        reporter.progress(title, _all_epochs(problem, settings), "epoch") as bar,
+        new_folder(out, f"{data.index.dataset}-{settings.head}") as folder,
+        log.progress(title, _all_epochs(data, settings), "epoch") as bar,
     ):
-        predictions, dev, heads = _train_heads(problem, settings, run, bar)
-        test = np.concatenate([fold.test for fold in division.folds])
-        scored = {FUSED: test} | {modality: test[has[test]] for modality, has in present.items()}
-        scores = {
-            name: score(labels[scored[name]], found.of(scored[name]), classes)
-            for name, found in predictions.items()
-            if len(scored[name])
-        }
+        run = Run(folder, data.record(settings), str(data.device))
+        on_dev = [_train_fold(run, data, number, bar.update) for number in range(1, len(splits.folds) + 1)]
+        targets = _to_predict(data)
+        predicted, test = (
+            run.predict(data.turns, data.extraction, targets),
+            np.concatenate([f.test for f in splits.folds]),
+        )
+        tested = {modality: test[present[modality][test]] for modality in predicted.students}
         result = FitResult(
-            run=run,
-            dataset=problem.index.dataset,
-            encoders=problem.index.encoders,
+            run=folder,
+            dataset=data.index.dataset,
+            encoders=data.index.encoders,
             head=settings.head,
             modalities={modality: int(has.sum()) for modality, has in present.items()},
             seeds=settings.seeds,
-            split=division.rule + (", and taken back for the final heads" if takes_dev_back(problem, settings) else ""),
-            speakers=division.speakers,
-            shared_speakers=division.shared_speakers,
+            split=splits.rule + (", and taken back for the final heads" if retrains(data, settings) else ""),
+            speakers=splits.speakers,
+            shared_speakers=splits.shared_speakers,
             class_counts={name: int(np.sum(labels == label)) for label, name in enumerate(classes)},
-            left_out=problem.left_out,
-            causal=all(head["causal"] for head in heads),
-            dev=dev,
-            test=scores.pop(FUSED, None),
-            students=scores,
-            paper=paper_figure(problem.index, division, settings),
-            notices=reporter.notices,
+            left_out=data.left_out,
+            causal=run.record.causal,
+            dev=dev_scores(data, on_dev),
+            test=score(labels[test], predicted.by_seed[:, test], classes) if len(test) else None,
+            students={
+                m: score(labels[own], predicted.students[m][:, own], classes) for m, own in tested.items() if len(own)
+            },
+            paper=paper_figure(data.index, splits, run.settings),
+            notices=log.notices,
             seconds=round(time.monotonic() - began, 2),
         )
-        predictions[FUSED].write(run, present)
-        write_metrics(run, result)
-        identities = turn_identities(problem.index)
-        seen = {identities[place] for fold in division.folds for place in (*fold.train, *fold.dev)}
-        record = {"device": str(problem.device), "classes": classes, "causal": result.causal, "heads": heads}
-        write_record(run, settings, record | problem.provenance | {"seen": sorted(seen - {""})})
+        roles = {turn: Role("test", fold) for fold, turns in targets.items() for turn in turns.tolist()}
+        if len(splits.folds) == 1:
+            predicted.by_seed[:, splits.folds[0].dev] = on_dev[0]
+            roles |= dict.fromkeys(splits.folds[0].dev.tolist(), Role("dev", 1))
+        write_predictions(folder, data.turns, roles, predicted.by_seed, classes, present)
+        run.save(result)
     return result
 
 
-def _all_epochs(problem: Problem, settings: FitSettings) -> int:
-    folds, dialogues = problem.division.folds, Dialogues(problem.turns, {}, settings, problem.device)
-    lessons = [fold.train for fold in folds]
-    lessons += [np.union1d(fold.train, fold.dev) for fold in folds if takes_dev_back(problem, settings)]
-    return settings.seeds * sum(schedule(dialogues.passages(turns), turns, settings)[1] for turns in lessons)
+def _all_epochs(data: FitData, settings: FitSettings) -> int:
+    folds, dialogues = data.splits.folds, Dialogues(data.turns, {}, settings, data.device)
+    sets = [fold.train for fold in folds] + [np.union1d(f.train, f.dev) for f in folds if retrains(data, settings)]
+    return settings.seeds * sum(schedule(dialogues.passages(turns), turns, settings)[1] for turns in sets)
 
 
-def _train_heads(
-    problem: Problem, settings: FitSettings, run: Path, bar: Any
-) -> tuple[dict[str, Predictions], Scores, list[dict[str, Any]]]:
-    """The predictions of the fused classifier and of each student, the dev scores, and each head's record."""
-    folds = problem.division.folds
-    predictions: dict[str, Predictions] = defaultdict(
-        lambda: Predictions(problem.turns, problem.classes, settings.seeds)
-    )
-    dev: list[list[Any]] = []
-    heads = []
-    for number, (fold, places) in enumerate(zip(folds, _to_predict(problem), strict=True), 1):
-        dev.append([])
-        for place, (seed, final) in enumerate(_final_heads(problem, fold, places, settings, bar).items()):
-            trained = final.trained
-            dev[-1].append(final.dev)
-            if len(folds) == 1:
-                predictions[FUSED].add(place, fold.dev, final.dev, "dev", number)
-            for name, probabilities in final.predicted.items():
-                predictions[name].add(place, places, probabilities, "test", number)
-            heads.append(
-                {
-                    **save_head(run, number, seed, trained),
-                    "causal": final.is_causal,
-                    "trust": trained.trust,
-                    "batch_size": trained.batch_size,
-                    "kept_epoch": trained.kept_epoch,
-                    "epochs": [asdict(epoch) for epoch in trained.curve],
-                }
-            )
-    return predictions, dev_scores(problem, dev), heads
+def _train_fold(run: Run, data: FitData, number: int, after_epoch: Callable[[], object]) -> NDArray[np.float32]:
+    """Adds the fold's heads to the run, and returns the probabilities for its dev turns."""
+    train, dev, _ = data.splits.folds[number - 1]
+
+    def trainer_on(turns: Indices) -> Trainer:
+        return Trainer(data, data.training_set(turns, dev, run.settings), run.settings, number, after_epoch)
+
+    trainer = trainer_on(train)
+    heads = trainer.tuned_heads()
+    on_dev = dev_probabilities(run, data, heads)
+    if retrains(data, run.settings):
+        del trainer  # or the features would be in memory twice
+        trainer = trainer_on(np.union1d(train, dev))
+        heads = trainer.retrained_heads(heads)
+    for head in heads:
+        head.record.causal = trainer.is_causal(head)
+        run.add(head)
+    return on_dev
 
 
-def _final_heads(problem: Problem, fold: Fold, places: Places, settings: FitSettings, bar: Any) -> dict[int, _Final]:
-    """By seed."""
-    lesson = problem.lesson(fold.train, settings)
-    found = trials(problem, lesson, fold.dev, settings, bar.update)
-    if takes_dev_back(problem, settings):
-        del lesson  # or the features would be in memory twice
-        lesson = problem.lesson(np.union1d(fold.train, fold.dev), settings)
-
-    def finish(seed: int) -> _Final:
-        trained, on_dev = found[seed]
-        if takes_dev_back(problem, settings):
-            trained = train(problem, lesson, settings, seed, dev=None, keep_best=False, after_epoch=bar.update)
-            trained.inherit(found[seed].trained)
-        predicted = trained.predict(lesson.dialogues, places, problem.classes)
-        is_causal = proves_causal(trained.head, lesson.dialogues, fold.train, len(trained.classes))
-        return _Final(trained, on_dev, predicted, is_causal)
-
-    return for_each_seed(problem, settings, finish)
-
-
-def _to_predict(problem: Problem) -> list[Places]:
+def _to_predict(data: FitData) -> dict[int, Indices]:
     """By fold: its test turns, and the unlabelled turns of every dialogue that is not another fold's to test."""
-    turns, folds = problem.turns, problem.division.folds
-    tested_in = {turns[place].dialogue: number for number, fold in enumerate(folds) for place in fold.test}
-    unlabelled = np.flatnonzero(problem.labels < 0)
-    return [
-        np.array([*fold.test, *(p for p in unlabelled if tested_in.get(turns[p].dialogue, number) == number)], np.intp)
-        for number, fold in enumerate(folds)
-    ]
+    turns, folds = data.turns, data.splits.folds
+    tested_in = {turns[place].dialogue: number for number, fold in enumerate(folds, 1) for place in fold.test}
+    unlabelled = np.flatnonzero(data.labels < 0)
+    return {
+        number: np.array(
+            [*fold.test, *(p for p in unlabelled if tested_in.get(turns[p].dialogue, number) == number)], np.intp
+        )
+        for number, fold in enumerate(folds, 1)
+    }

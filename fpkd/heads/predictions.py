@@ -1,83 +1,117 @@
-"""The probabilities that heads gave to turns that they did not learn from: as a table, and seed by seed."""
+"""What a run predicts: probabilities as arrays, a turn with its emotion, and the table of such turns."""
 
-import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
 
-from fpkd.cache.turn import Modality, Turn
-from fpkd.errors import FpkdError
-from fpkd.heads.splits import Places
-from fpkd.spreadsheet import with_extras, write_csv
+from fpkd.core.modalities import Modality
+from fpkd.core.spreadsheet import write_csv
+from fpkd.core.turns import Turn
 
-COLUMNS = ("id", "dialogue", "speaker", "start", "end", "text", "split", "fold", "label", "emotion", "confidence")
-BY_SEED = "probabilities.safetensors"
-
-
-class Predictions:
-    """Where several folds predict a turn, as they may one with no label, it gets their mean."""
-
-    def __init__(self, turns: Sequence[Turn], classes: Sequence[str], seeds: int) -> None:
-        self._turns, self._classes = turns, classes
-        self._sums = np.zeros((seeds, len(turns), len(classes)), np.float32)
-        self._votes = np.zeros((seeds, len(turns), 1), np.float32)
-        self._roles: dict[int, tuple[str, int | None]] = {}
-
-    def add(self, seed: int, places: Places, probabilities: NDArray[np.float32], split: str, fold: int | None) -> None:
-        """`seed` counts from 0. `split` and `fold` are for the turns that have a label."""
-        self._sums[seed, places] += probabilities
-        self._votes[seed, places] += 1
-        self._roles |= {place: (split, fold) if self._turns[place].label else ("", None) for place in places.tolist()}
-
-    def of(self, places: Places) -> NDArray[np.float32]:
-        """`[seeds, places, classes]`"""
-        return np.ascontiguousarray(self._sums[:, places] / self._votes[:, places])
-
-    def write(self, run: Path, present: Mapping[Modality, NDArray[np.bool_]]) -> None:
-        places = sorted(self._roles)
-        by_seed = self.of(np.array(places, np.intp))
-        header = [*COLUMNS, *(f"p_{name}" for name in self._classes), "modalities"]
-        extras = list(dict.fromkeys(column for turn in self._turns for column in turn.extra))
-
-        def row(place: int, mean: NDArray[np.float64]) -> list[object]:
-            turn = self._turns[place]
-            clip = next((clip for clip in (turn.video, turn.audio) if clip and (clip.start or clip.end)), None)
-            modalities = [modality for modality, has in present.items() if has[place]]
-            return [
-                *(turn.id, turn.dialogue, turn.speaker, clip and clip.start, clip and clip.end, turn.text),
-                *self._roles[place],
-                *(turn.label, self._classes[int(mean.argmax())], mean.max(), *mean, "+".join(modalities)),
-                *(turn.extra.get(column) for column in extras),
-            ]
-
-        names = with_extras(header, extras)
-        write_csv(run / "predictions.csv", names, map(row, places, by_seed.mean(0, dtype=float).round(6)))
-        # Said again here, because a spreadsheet that opens the table may save it with other ids.
-        rows = [(t.id, t.dialogue, t.label, self._roles[place][0]) for place in places for t in [self._turns[place]]]
-        facts = {"classes": json.dumps(self._classes), "rows": json.dumps(rows)}
-        (run / BY_SEED).write_bytes(save({"probabilities": by_seed}, facts))
+DECIMALS = 6
+FIRST_COLUMNS = ("id", "dialogue", "speaker", "start", "end", "text")
 
 
 @dataclass(frozen=True)
-class Scored:
-    """One split of a run's predictions, in the order of the turns' ids."""
+class Probabilities:
+    """With a row for every turn, which is zero unless it was predicted. Each seed is the mean of its folds."""
 
-    turns: list[tuple[str, str, str]]  # id, dialogue and label
-    classes: list[str]
-    probabilities: NDArray[np.float32]  # [seeds, turns, classes]
+    by_seed: NDArray[np.float32]  # [seeds, turns, classes]
+    students: dict[Modality, NDArray[np.float32]]  # the same, from each student's own classifier
+    attention: dict[Modality, NDArray[np.float32]]  # FPA's mean weights, [turns, frames, regions], if asked for
+
+    @functools.cached_property
+    def mean(self) -> NDArray[np.float64]:
+        """`[turns, classes]`"""
+        return np.asarray(self.by_seed.mean(0, dtype=float))
 
 
-def read_scored(run: Path, split: str) -> Scored:
-    try:
-        with safe_open(run / BY_SEED, "numpy") as file:
-            facts, probabilities = file.metadata(), file.get_tensor("probabilities")
-    except (OSError, SafetensorError) as error:
-        raise FpkdError(f"{run} is not a finished run: {error}") from error
-    rows = json.loads(facts["rows"])
-    places = sorted((place for place, row in enumerate(rows) if row[3] == split), key=lambda place: rows[place][0])
-    return Scored([tuple(rows[place][:3]) for place in places], json.loads(facts["classes"]), probabilities[:, places])
+@dataclass(frozen=True, slots=True)
+class FaceView:
+    """One frame of the face that the encoder saw."""
+
+    jpeg: bytes
+    weights: list[float] | None  # FPA's, by region, row by row; a turn's add up to 1. None for a head without FPA
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    # How far the predicted emotion's probability falls when a modality is hidden, here and in the context: -1 to 1.
+    influence: dict[Modality, float]
+    faces: list[FaceView | None]  # by frame, None where the face is out of view; empty with no face
+
+
+@dataclass(frozen=True, slots=True)
+class PredictedTurn:
+    id: str
+    dialogue: str
+    speaker: str  # empty where unknown
+    start: float | None  # seconds; None for a turn that is not cut from a longer file
+    end: float | None
+    text: str
+    emotion: str | None  # None for a turn with no modality
+    confidence: float | None
+    probabilities: dict[str, float]  # empty where there is no emotion
+    modalities: list[Modality]  # those that it had
+    masked: dict[Modality, str] = field(default_factory=dict)  # why each of the run's others is absent
+    transcribed_from: str | None = None  # the language that Whisper heard, where the text is Whisper's
+    file: str | None = None  # the video, or else the sound
+    extra: dict[str, str] = field(default_factory=dict)  # a manifest's other columns
+    explanation: Explanation | None = None
+
+    @classmethod
+    def of(cls, turn: Turn, probabilities: Iterable[tuple[str, float]], modalities: list[Modality]) -> Self:
+        rounded = {name: round(share, DECIMALS) for name, share in probabilities}
+        emotion, clip = max(rounded, key=rounded.__getitem__, default=None), turn.video or turn.audio
+        return cls(
+            id=turn.id,
+            dialogue=turn.dialogue,
+            speaker=turn.speaker,
+            start=clip.start if clip and (clip.start or clip.end) else None,
+            end=clip.end if clip else None,
+            text=turn.text,
+            emotion=emotion,
+            confidence=rounded[emotion] if emotion else None,
+            probabilities=rounded,
+            modalities=modalities,
+            file=clip.path or None if clip else None,
+            extra=turn.extra,
+        )
+
+
+def write_table(
+    path: Path,
+    turns: Sequence[PredictedTurn],
+    classes: Sequence[str],
+    *,
+    before: Mapping[str, Sequence[object]] | None = None,
+    after: Sequence[str] = (),
+) -> None:
+    """As CSV. The columns `before` stand before the emotion, and the fields `after` follow the modalities."""
+    before = before or {}
+    header = [
+        *FIRST_COLUMNS,
+        *before,
+        "emotion",
+        "confidence",
+        *(f"p_{name}" for name in classes),
+        "modalities",
+        *after,
+    ]
+    extras = list(dict.fromkeys(column for turn in turns for column in turn.extra))
+    rows = (
+        [
+            *(getattr(turn, column) for column in FIRST_COLUMNS),
+            *(cells[row] for cells in before.values()),
+            *(turn.emotion, turn.confidence, *map(turn.probabilities.get, classes), "+".join(turn.modalities)),
+            *(getattr(turn, column) for column in after),
+            *map(turn.extra.get, extras),
+        ]
+        for row, turn in enumerate(turns)
+    )
+    write_csv(path, [*header, *(f"{column} (input)" if column in header else column for column in extras)], rows)

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 import tomli_w
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from fpkd.cache.files import published
-from fpkd.cache.turn import Modality, parse_modalities
-from fpkd.errors import FpkdError
-from fpkd.heads.labels import parse_label_map
-from fpkd.settings import Settings, read_toml
+from fpkd.core.errors import FpkdError
+from fpkd.core.files import published
+from fpkd.core.modalities import Modality, parse_modalities
+from fpkd.core.settings import Settings, read_toml
+from fpkd.heads.data.labels import parse_label_map
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 
@@ -23,6 +23,8 @@ def _modalities(names: Any) -> Any:
 class FitSettings(Settings):
     head: str = "fpkd"
     modalities: Annotated[tuple[Modality, ...] | None, BeforeValidator(_modalities)] = None  # by default, all cached
+
+    teacher: Annotated[Modality, AfterValidator(str.lower)] = "text"  # the other modalities are its students
 
     seeds: int = Field(3, ge=1)
     first_seed: int = Field(0, ge=0, le=2**32)

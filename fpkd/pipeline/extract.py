@@ -1,30 +1,46 @@
 """`fpkd extract`: read a corpus, encode what the cache lacks, and publish the index."""
 
+import os
+import shlex
 import time
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
-from fpkd.cache.features import Cause
+from fpkd.cache.drafts import DraftWriter
 from fpkd.cache.folder import DEFAULT_CACHE, Cache
 from fpkd.cache.index import Column, DamagedIndexError, Index, plain_name
 from fpkd.cache.memo import FileMemo
-from fpkd.cache.turn import MODALITIES, Modality, parse_modalities
-from fpkd.errors import FpkdError, IncompleteError, require_choice
-from fpkd.pipeline.attempt import Attempt, command_line
-from fpkd.pipeline.checkpoints import find_checkpoint
-from fpkd.pipeline.compute import Crew
+from fpkd.cache.store import Store
+from fpkd.core.errors import FpkdError, IncompleteError, require_choice
+from fpkd.core.features import Absent, Cause
+from fpkd.core.log import Log, counted
+from fpkd.core.modalities import IMPORTED, Modality, in_order, parse_modalities
+from fpkd.core.turns import LANGUAGE_COLUMN
+from fpkd.pipeline.absences import absences, too_many_faults, write_list
 from fpkd.pipeline.corpora import read_corpus
 from fpkd.pipeline.corpora.corpus import Corpus
-from fpkd.pipeline.faces.support import require_face_support
-from fpkd.pipeline.masked import masked_turns, too_many_faults, write_list
-from fpkd.pipeline.plan import PRECISIONS, Plan, carried_over, discard_changed, gather_inputs, make_plan, why_computed
-from fpkd.pipeline.presets import Encoders, load_encoders
-from fpkd.pipeline.sizes import require_space
-from fpkd.pipeline.transcription import DEFAULT_TRANSCRIBER, LANGUAGE_COLUMN, Listener, tell_languages
-from fpkd.pipeline.wordless import transcribed
-from fpkd.reporter import Reporter
+from fpkd.pipeline.encoders.checkpoints import find_checkpoint
+from fpkd.pipeline.faces.blazeface import require_face_support
+from fpkd.pipeline.imported import DROP, Given, GivenByName, Imported, by_name, read_imported
+from fpkd.pipeline.plan import (
+    PRECISIONS,
+    ImportPlan,
+    Plan,
+    carried_over,
+    discard_changed,
+    gather_inputs,
+    has_begun,
+    make_plan,
+    require_space,
+    why_computed,
+)
+from fpkd.pipeline.presets import Encoders, by_decoding, load_encoders
+from fpkd.pipeline.speech.transcription import DEFAULT_TRANSCRIBER, Transcriber, describe_languages
+from fpkd.pipeline.workers.dispatch import Workers
 
 
 @dataclass
@@ -39,7 +55,8 @@ class ExtractResult:
     reused: dict[Modality, int] = field(default_factory=dict)
     missing: dict[Modality, int] = field(default_factory=dict)
     pending: dict[Modality, int] = field(default_factory=dict)
-    causes: dict[Modality, dict[str, int]] = field(default_factory=dict)  # of the missing
+    causes: dict[Modality, dict[str, int]] = field(default_factory=dict)  # of the absent turns, which `missing` counts
+    empty_cells: dict[Modality, int] = field(default_factory=dict)  # in imported features
     masked_list: Path | None = None
     notices: list[str] = field(default_factory=list)
     seconds: float = 0.0
@@ -51,6 +68,8 @@ class ExtractResult:
         self.encoded[modality] = 0 if check else fresh
         if check:
             self.pending[modality] = fresh
+        if column.input == IMPORTED:
+            self.empty_cells[modality] = column.settings["empty_cells"]
 
 
 def extract(
@@ -60,6 +79,7 @@ def extract(
     cache: str | Path = DEFAULT_CACHE,
     encoders: str | Path = "default",
     modalities: str | Iterable[str] | None = None,
+    features: GivenByName | None = None,
     protocol: str | None = None,
     name: str | None = None,
     transcribe: bool = False,
@@ -78,123 +98,174 @@ def extract(
     require_choice("precision", precision, ("auto", *PRECISIONS))
     if (transcriber or language) and not transcribe:
         raise FpkdError("--transcriber and --language go with --transcribe.")
-    named = None if modalities is None else parse_modalities(modalities)
-    command = command_line(options | {"modalities": named and ",".join(named)}, extract.__kwdefaults__ or {})
     encoders_name, chosen = load_encoders(encoders)
-    reporter, folder = Reporter(quiet=quiet), Cache(cache)
+    given, named = by_name(features), None if modalities is None else parse_modalities(modalities)
+    if taken := [modality for modality in given if modality in chosen]:
+        raise FpkdError(f"--features names {taken[0]}, which an encoder makes. Give these features another name.")
+    for modality in named or ():
+        require_choice("modality", modality, [*chosen, *given])
+    command = None if check else _command_line(options | {"modalities": named and ",".join(named)}, given)
+    log, folder = Log(quiet=quiet), Cache(cache)
     memo = folder.memo()
     dataset_name, corpus = read_corpus(dataset, root=root, protocol=protocol, meld_clips=meld_clips, memo=memo)
     names = plain_name(name or dataset_name), plain_name(encoders_name)
-    previous = _previous(folder.index_path(*names), reporter)
+    index_path = folder.index_path(*names)
+    stamp, previous = _stamp(index_path), _previous(index_path, log)
     if previous and name is None:
         _refuse_namesake(previous, corpus)
+    imports = _read_imports(_changed_imports(previous, chosen) | given, corpus, log)
     for deviation in corpus.source.deviations:
-        reporter.notice(f"Scores will not be comparable with published ones: {deviation}.")
+        log.notice(f"Scores will not be comparable with published ones: {deviation}.")
     for notice in corpus.notices:
-        reporter.notice(notice)
+        log.notice(notice)
     if transcribe:  # Whisper runs here, also where a cluster does the rest
         own_device = "auto" if scheduler else device.partition(",")[0]
-        listener = Listener(transcriber or DEFAULT_TRANSCRIBER, language, own_device, memo)
-        corpus = replace(corpus, source=replace(corpus.source, transcriber=listener.name))
+        whisper = Transcriber(transcriber or DEFAULT_TRANSCRIBER, language, own_device, memo)
+        corpus = replace(corpus, source=replace(corpus.source, transcriber=whisper.name))
 
-    available = _available(corpus, named, reporter)
-    folder.create()
+    available = _available(corpus, chosen, named, log)
+    if not (available or imports or (previous and _imports_of(previous).keys() - given.keys())):
+        raise FpkdError(f"{corpus.source.path} has no text, audio or video to extract, and no --features are given.")
+    folder.create([] if check else [*available, *imports])
     with (
-        Attempt(folder, names, corpus.source, available, None if check else command) as attempt,
-        closing(Crew("auto", None, reporter) if check else Crew(device, scheduler, reporter)) as crew,
+        DraftWriter(index_path, Index(*names, corpus.source, [], {}, command), [*available, *imports]) as draft,
+        closing(Workers("auto", None, log) if check else Workers(device, scheduler, log)) as workers,
     ):
-        _mend(folder, reporter)
+        _mend(folder, log)
         if transcribe:
-            corpus = transcribed(corpus, listener, folder.transcripts(), memo, reporter, check=check)
+            with closing(whisper.decoders):
+                corpus = replace(corpus, turns=whisper.fill(corpus.turns, folder.transcripts(), memo, log, check=check))
             languages = (turn.extra.get(LANGUAGE_COLUMN) for turn in corpus.turns)
-            tell_languages(languages, listener.name, chosen.text.model if "text" in available else None, reporter)
-        plans: dict[Modality, Plan] = {}
-        for modality in available:
-            settings = chosen.of(modality)
-            checkpoint = find_checkpoint(modality, settings, memo)
-            inputs = gather_inputs(modality, corpus.turns, settings, memo, reporter)
-            plans[modality] = make_plan(checkpoint, settings, inputs, folder, crew.fastest_precision, precision)
+            describe_languages(languages, whisper.name, [s.model for s in available.values() if s.input == "text"], log)
+        plans = {}
+        for modality, settings in available.items():
+            checkpoint, inputs = find_checkpoint(settings, memo), gather_inputs(corpus.turns, settings, memo, log)
+            plans[modality] = make_plan(checkpoint, settings, inputs, folder, workers.fastest_precision, precision)
+        copies = {modality: ImportPlan.of(imported, corpus.turns, folder) for modality, imported in imports.items()}
+        work: dict[Modality, Plan | ImportPlan] = {**plans, **copies}
         memo.save()
-        _look_ahead(plans, corpus, folder, reporter, check=check)
-        attempt.planned(corpus.turns, plans)
+        _look_ahead(plans, corpus, folder, log, check=check)
+        if any(plan.todo for plan in work.values()):
+            planned = {modality: plan.column({}) for modality, plan in work.items()}
+            draft.plan(corpus.turns, planned, lambda: any(map(has_begun, work.values())))
 
-        result = ExtractResult(*names, folder.folder, len(corpus.turns), notices=reporter.notices)
-        columns: dict[Modality, Column] = {}
-        for modality, plan in plans.items():
-            if plan.todo and (why := why_computed(plan, corpus.turns, previous)):
-                reporter.notice(f"To encode in {modality}: {why}.")
-            column = _complete(plan, crew, memo, reporter, check=check)
+        for copy in () if check else copies.values():
+            copy.store_all()
+        failures: dict[Modality, dict[str, Absent]] = defaultdict(dict)
+        for group in by_decoding({modality: plan.settings for modality, plan in plans.items() if plan.todo}):
+            for modality in group:
+                if why := why_computed(plans[modality], corpus.turns, previous, modality):
+                    log.notice(f"To encode in {modality}: {why}.")
+            own = {modality: plans[modality] for modality in group}
+            failures |= dict.fromkeys(group, _check(own, log) if check else _compute(own, workers, memo, log))
+
+        result = ExtractResult(*names, folder.folder, len(corpus.turns), notices=log.notices)
+        columns = {}
+        for modality, plan in work.items():
+            column = plan.column(failures[modality])
             if any(column.keys) or set(column.causes) - {Cause.NO_STREAM, Cause.NOT_GIVEN}:
                 columns[modality] = column
                 result.count(modality, column, sum(key in plan.todo for key in column.keys), check=check)
-            elif modality != "text":
-                _skip(modality, "none of the files has such a track", named, reporter)
+            elif column.input != "text":
+                _skip(modality, "none of the files has such a track", named, log)
             elif not check:
-                _skip(modality, "Whisper heard no words", named, reporter)
+                _skip(modality, "Whisper heard no words", named, log)
 
-        masked = masked_turns(corpus.turns, {modality: column.entries for modality, column in columns.items()})
-        result.masked_list = write_list(folder.masked_list(*names, check=check), masked)
+        absent = [
+            row for m, column in columns.items() for row in absences(corpus.turns, m, column.input, column.entries)
+        ]
+        result.masked_list = write_list(folder.absence_list(*names, check=check), absent)
         result.seconds = round(time.monotonic() - began, 2)
-        if not allow_missing and (problem := too_many_faults(masked, result.turns)):
+        if not allow_missing and (problem := too_many_faults(absent, result.turns)):
             raise IncompleteError(f"{problem}\n{_ways_on(columns, previous)}", result)
         if not check:
-            _require_stored(columns, plans)
-            columns |= _others(folder, names, plans, corpus, chosen, memo, reporter)
+            for modality, column in columns.items():
+                _require_stored(column, work[modality].store)
+            # Another job may have extracted other modalities meanwhile.
+            if latest := previous if _stamp(index_path) == stamp else _previous(index_path, log):
+                columns |= _others(latest, {*work, *given}, corpus, chosen, folder, memo, log)
             memo.save()
-            index = Index(*names, corpus.source, corpus.turns, {m: columns[m] for m in MODALITIES if m in columns})
-            index.write(folder.index_path(*names))
-        _mend(folder, reporter)  # the shards that planning could not open
+            Index(*names, corpus.source, corpus.turns, {m: columns[m] for m in in_order(columns)}).write(index_path)
+        _mend(folder, log)  # the shards that planning could not open
     return result
 
 
-def _previous(index_path: Path, reporter: Reporter) -> Index | None:
+def _command_line(options: Mapping[str, Any], features: Mapping[Modality, Given | None]) -> str:
+    """The shell command that repeats this call from any folder. Arrays can't be part of it."""
+    words, defaults = ["fpkd", "extract"], extract.__kwdefaults__ or {}
+    for name, value in options.items():
+        if name not in ("quiet", "features") and str(value) != str(defaults.get(name)):
+            words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+    for name, file in features.items():
+        words += ["--features", f"{name}={file or DROP}"] if isinstance(file, str | Path | None) else []
+    return f"{shlex.join(['cd', os.getcwd()])} && {shlex.join(words)}"
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    return (path.stat().st_ino, path.stat().st_mtime_ns) if path.exists() else None
+
+
+def _imports_of(index: Index) -> dict[Modality, Column]:
+    return {modality: column for modality, column in index.columns.items() if column.input == IMPORTED}
+
+
+def _changed_imports(previous: Index | None, chosen: Encoders) -> dict[Modality, Given | None]:
+    columns = _imports_of(previous) if previous else {}
+    return {
+        m: column.settings["file"] for m, column in columns.items() if m not in chosen and column.file_has_changed()
+    }
+
+
+def _read_imports(given: Mapping[Modality, Given | None], corpus: Corpus, log: Log) -> dict[Modality, Imported]:
+    imports = {modality: read_imported(modality, source) for modality, source in given.items() if source is not None}
+    for modality, imported in imports.items():
+        imported.require_known_ids(corpus.turns)
+        shape = " x ".join(map(str, imported.values.shape[1:]))
+        log.notice(
+            f"Importing {modality} from {imported.source}: {counted(len(imported.ids), 'row')} of {shape} numbers."
+        )
+    return imports
+
+
+def _previous(index_path: Path, log: Log) -> Index | None:
     try:
         return Index.read(index_path) if index_path.exists() else None
     except DamagedIndexError:
-        reporter.notice(f"The index {index_path} is damaged, and will be replaced.")
+        log.notice(f"The index {index_path} is damaged, and will be replaced.")
     return None
 
 
-def _mend(cache: Cache, reporter: Reporter) -> None:
+def _mend(cache: Cache, log: Log) -> None:
     for shard in cache.mend():
-        reporter.notice(f"Removed the damaged shard {shard}, and kept what was sound in it.")
+        log.notice(f"Removed the damaged shard {shard}, and kept what was sound in it.")
 
 
-def _require_stored(columns: dict[Modality, Column], plans: dict[Modality, Plan]) -> None:
-    for modality, column in columns.items():
-        store = plans[modality].store
-        store.refresh()
-        if column.lacking(store.rows):
-            raise FpkdError(f"Shards went from {store.folder} during the extraction. Run the same command again.")
+def _require_stored(column: Column, store: Store) -> None:
+    store.refresh()
+    if column.lost(store.rows):
+        raise FpkdError(f"Shards went from {store.folder} during the extraction. Run the same command again.")
 
 
 def _others(
-    cache: Cache,
-    names: tuple[str, str],
-    plans: dict[Modality, Plan],
-    corpus: Corpus,
-    chosen: Encoders,
-    memo: FileMemo,
-    reporter: Reporter,
+    latest: Index, done: set[Modality], corpus: Corpus, chosen: Encoders, cache: Cache, memo: FileMemo, log: Log
 ) -> dict[Modality, Column]:
-    """The modalities that were extracted before, or meanwhile by another job, and that still match the turns."""
-    columns: dict[Modality, Column] = {}
-    if len(plans) == len(MODALITIES) or not (latest := _previous(cache.index_path(*names), reporter)):
-        return columns
+    """The modalities of the latest index that this extraction left alone, and that still match the turns."""
+    columns = {}
     for modality, column in latest.columns.items():
-        if modality not in plans:
-            settings = chosen.replaced(modality, column.settings).of(modality)
-            inputs = gather_inputs(modality, corpus.turns, settings, memo, reporter)
-            if kept := carried_over(latest, modality, corpus, inputs, cache):
-                columns[modality] = kept
-                reporter.notice(f"Keeping the {modality} that was extracted before.")
-            else:
-                reporter.notice(f"The {modality} extracted before no longer matches the turns, and is left out.")
+        if modality in done or not (column.input == IMPORTED or modality in chosen):
+            continue
+        if kept := carried_over(latest, column, corpus, cache, memo, log):
+            columns[modality] = kept
+            log.notice(f"Keeping the {modality} that was extracted before.")
+        else:
+            log.notice(f"The {modality} extracted before no longer matches the turns, and is left out.")
     return columns
 
 
 def _ways_on(columns: dict[Modality, Column], previous: Index | None) -> str:
-    advice = "Mend the paths and rerun, which reuses all that is cached, or mask those turns with --allow-missing."
+    advice = (
+        "Mend the paths and rerun, which reuses all that is cached, or go without those files with --allow-missing."
+    )
     if gone := [
         m for m, now in columns.items() if previous and m in previous.columns and Cause.MISSING_FILE in now.causes
     ]:
@@ -214,56 +285,62 @@ def _refuse_namesake(previous: Index, corpus: Corpus) -> None:
         )
 
 
-def _available(corpus: Corpus, named: tuple[Modality, ...] | None, reporter: Reporter) -> list[Modality]:
-    available = []
-    has_words = any(turn.text or (corpus.source.transcriber and turn.audio) for turn in corpus.turns)
-    for modality in named or MODALITIES:
-        if modality in corpus.lacks:
-            _skip(modality, corpus.lacks[modality], named, reporter)
-        elif has_words if modality == "text" else any(turn.clip(modality) for turn in corpus.turns):
-            available.append(modality)
+def _available(corpus: Corpus, chosen: Encoders, named: tuple[Modality, ...] | None, log: Log) -> Encoders:
+    """The encoders that are asked for, and that the corpus has an input for."""
+    available = {}
+    for modality, settings in chosen.items():
+        inputs = [settings.input, *(["audio"] if settings.input == "text" and corpus.source.transcriber else [])]
+        if named and modality not in named:
+            continue
+        if settings.input in corpus.absent:
+            _skip(modality, corpus.absent[settings.input], named, log)
+        elif any(turn.has(kind) for turn in corpus.turns for kind in inputs):
+            available[modality] = settings
         else:
-            _skip(modality, "no turn has any", named, reporter)
-    if not available:
-        raise FpkdError(f"{corpus.source.path} has no text, audio or video to extract.")
+            _skip(modality, "no turn has any", named, log)
     return available
 
 
-def _skip(modality: Modality, why: str, named: tuple[Modality, ...] | None, reporter: Reporter) -> None:
+def _skip(modality: Modality, why: str, named: tuple[Modality, ...] | None, log: Log) -> None:
     if named:
         raise FpkdError(f"--modalities names {modality}, but {why}.")
-    reporter.notice(f"Skipping {modality}: {why}.")
+    log.notice(f"Skipping {modality}: {why}.")
 
 
-def _look_ahead(plans: dict[Modality, Plan], corpus: Corpus, cache: Cache, reporter: Reporter, *, check: bool) -> None:
+def _look_ahead(plans: dict[Modality, Plan], corpus: Corpus, cache: Cache, log: Log, *, check: bool) -> None:
     """Finds what would go wrong hours from now."""
-    if "video" in plans and plans["video"].todo:
+    if any(plan.todo and plan.settings.input == "video" for plan in plans.values()):
         require_face_support()
     needed, free = require_space(plans.values(), cache.folder)
     if check:
-        reporter.notice(f"Disk: about {needed / 1e6:,.0f} MB needed, {free / 1e6:,.0f} MB free.")
+        log.notice(f"Disk: about {needed / 1e6:,.0f} MB needed, {free / 1e6:,.0f} MB free.")
     elif needed:
-        masked = masked_turns(corpus.turns, {modality: plan.inputs.entries for modality, plan in plans.items()})
-        if problem := too_many_faults(masked, len(corpus.turns)):
-            reporter.notice(f"{problem} Going on with the rest.")
+        absent = [
+            a for m, plan in plans.items() for a in absences(corpus.turns, m, plan.settings.input, plan.inputs.entries)
+        ]
+        if problem := too_many_faults(absent, len(corpus.turns)):
+            log.notice(f"{problem} Going on with the rest.")
 
 
-def _complete(plan: Plan, crew: Crew, memo: FileMemo, reporter: Reporter, *, check: bool) -> Column:
-    if not plan.todo:
-        return plan.column({})
-    checkpoint, precision = plan.checkpoint, plan.store.fingerprint["precision"]
-    if check:
-        from fpkd.pipeline.extractor import Extractor  # an unchanged rerun never imports torch
+def _check(plans: Mapping[Modality, Plan], log: Log) -> dict[str, Absent]:
+    from fpkd.pipeline.workers.extractor import Extractor, Model  # an unchanged rerun never imports torch
 
-        _ = Extractor(checkpoint, plan.settings, "cpu", precision).encoder
-        reporter.notice(f"The {checkpoint.modality} encoder {checkpoint.name} is on this machine, and loads.")
-        return plan.column({})
-    reporter.notice(f"Encoding {checkpoint.modality} with {checkpoint.name} in {precision}.")
+    for modality, plan in plans.items():
+        Extractor({modality: Model(plan.checkpoint, plan.settings, plan.precision)}, "cpu").encoder(modality)
+        log.notice(f"The {modality} encoder {plan.checkpoint.name} is on this machine, and loads.")
+    return {}
+
+
+def _compute(plans: Mapping[Modality, Plan], workers: Workers, memo: FileMemo, log: Log) -> dict[str, Absent]:
+    """For plans that share one decoding. Returns the failures that may pass, which no store keeps."""
+    for modality, plan in plans.items():
+        log.notice(f"Encoding {modality} with {plan.checkpoint.name} in {plan.precision}.")
     try:
-        failures = crew.compute(plan)
+        failures = workers.compute(plans)
     except (KeyboardInterrupt, SystemExit):
-        reporter.notice("Stopped. The finished turns are cached, and the same command resumes.")
+        log.notice("Stopped. The finished turns are cached, and the same command resumes.")
         raise
-    discard_changed(plan, memo, reporter)
-    plan.store.refresh()  # other processes may have written to it
-    return plan.column(failures)
+    discard_changed(list(plans.values()), memo, log)
+    for plan in plans.values():
+        plan.store.refresh()  # other processes may have written to it
+    return failures

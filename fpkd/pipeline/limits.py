@@ -1,12 +1,13 @@
 """The most that fpkd takes in. Each is far above what corpora hold, and keeps a mistake from using up a machine."""
 
-from fpkd.cache.features import Absent, Cause
-from fpkd.errors import FpkdError
+from fpkd.core.errors import FpkdError
+from fpkd.core.features import Absent, Cause
 
 MAX_TEXT_FILE_BYTES = 256 * 10**6
 MAX_TABLE_LINES = 2_000_000  # Excel may save all of a sheet's 1,048,576 rows, though they are empty
 MAX_TABLE_CELLS = 50_000_000
 MAX_TEXT_CHARACTERS = 50_000  # about twice what is said in the longest turn
+MAX_IMPORTED_BYTES = 8 * 10**9  # of one modality's arrays, which are read into memory
 
 MAX_TURN_SECONDS = 30 * 60  # MELD's longest clip has 305
 MAX_FRAME_PIXELS = 8192 * 4608  # 8K video has 7680 x 4320

@@ -1,32 +1,41 @@
-"""What an extraction has to compute: each turn's key, and which of the keys the cache lacks."""
+"""What an extraction has to compute: each turn's key, the keys that the cache lacks, and the room for them."""
 
 import functools
+import json
 import os
+import shutil
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from multiprocessing.pool import ThreadPool
+from pathlib import Path
+from typing import Self
 
-from fpkd.cache.features import Absent, Cause, digest
 from fpkd.cache.folder import Cache
 from fpkd.cache.index import Column, Index
 from fpkd.cache.memo import FileMemo
-from fpkd.cache.store import SHARD_SECONDS, Store
-from fpkd.cache.turn import Clip, Modality, Turn
-from fpkd.errors import FpkdError
-from fpkd.pipeline.checkpoints import Checkpoint
+from fpkd.cache.store import SHARD_SECONDS, ShardWriter, Store
+from fpkd.core.errors import FpkdError
+from fpkd.core.features import Absent, Cause, Feature
+from fpkd.core.files import digest
+from fpkd.core.log import Log, counted
+from fpkd.core.machine import library_versions
+from fpkd.core.modalities import IMPORTED, Modality, Origin
+from fpkd.core.turns import Clip, Turn
 from fpkd.pipeline.corpora.corpus import Corpus
-from fpkd.pipeline.fingerprints import fingerprint
-from fpkd.pipeline.presets import ModelSettings, TextSettings
-from fpkd.pipeline.prompts import Prompt, build_prompts
-from fpkd.reporter import Reporter, counted
-from fpkd.versions import library_versions
+from fpkd.pipeline.encoders.checkpoints import Checkpoint, fingerprint
+from fpkd.pipeline.encoders.prompts import Prompt, build_prompts
+from fpkd.pipeline.imported import Imported
+from fpkd.pipeline.presets import SETTINGS, AudioSettings, ModelSettings, TextSettings, VideoSettings
 
 HASHING_THREADS = 8
 LIBRARIES = ("fpkd", "torch", "transformers", "av", "mediapipe")
 PRECISIONS = ("float32", "bfloat16", "float16")
 SLOWDOWN = 8  # roughly, of a precision that is not the device's fastest
+
+BYTES_A_VALUE = 2  # float16
+BYTES_A_TURN = 600  # its key, checksums and line in the index
 
 
 @dataclass(frozen=True)
@@ -49,9 +58,9 @@ class Plan:
         """What the store lacked when the plan was made."""
         return {key: source for key, source in self.inputs.by_key.items() if key not in self.store}
 
-    def has_begun(self) -> bool:
-        self.store.refresh()
-        return any(key in self.store.rows for key in self.todo)
+    @property
+    def precision(self) -> str:
+        return str(self.store.fingerprint["precision"])
 
     def column(self, failures: dict[str, Absent]) -> Column:
         """`failures` are this run's passing ones, which the store does not keep."""
@@ -60,15 +69,41 @@ class Plan:
         return Column(dict(self.store.fingerprint), self.settings.model_dump(), library_versions(*LIBRARIES), entries)
 
 
-def gather_inputs(
-    modality: Modality, turns: Sequence[Turn], settings: ModelSettings, memo: FileMemo, reporter: Reporter
-) -> Inputs:
+@dataclass(frozen=True)
+class ImportPlan:
+    """The same for imported features, which only have to be copied."""
+
+    origin: Origin
+    entries: list[str | Absent]  # by turn
+    todo: dict[str, Feature]
+    store: Store
+
+    @classmethod
+    def of(cls, imported: Imported, turns: Sequence[Turn], cache: Cache) -> Self:
+        (entries, features), store = imported.match(turns), cache.store(imported.origin.fingerprint)
+        return cls(imported.origin, entries, {key: row for key, row in features.items() if key not in store}, store)
+
+    def column(self, failures: dict[str, Absent]) -> Column:
+        return Column(**vars(self.origin), entries=self.entries)
+
+    def store_all(self) -> None:
+        with ShardWriter(self.store) as writer:
+            for key, feature in self.todo.items():
+                writer.add(key, feature)
+
+
+def has_begun(plan: Plan | ImportPlan) -> bool:
+    plan.store.refresh()
+    return any(key in plan.store.rows for key in plan.todo)
+
+
+def gather_inputs(turns: Sequence[Turn], settings: ModelSettings, memo: FileMemo, log: Log) -> Inputs:
     sources: Sequence[Prompt | Clip | None]
     if isinstance(settings, TextSettings):
         sources = list(build_prompts(turns, settings))
     else:
-        sources = [turn.clip(modality) for turn in turns]
-    contents = _hash_files({source.path for source in sources if isinstance(source, Clip)}, memo, reporter)
+        sources = [turn.clip(settings.input) for turn in turns]
+    contents = _hash_files({source.path for source in sources if isinstance(source, Clip)}, memo, log)
 
     inputs = Inputs([], {})
     for source in sources:
@@ -98,7 +133,7 @@ def make_plan(
     """With the precision "auto": whichever leaves the least work, so a cache from another machine stays in use."""
     plans = {
         choice: Plan(checkpoint, settings, inputs, cache.store(fingerprint(checkpoint, settings, choice)))
-        for choice in (PRECISIONS if precision == "auto" else [precision])
+        for choice in (["float32"] if checkpoint.layout else PRECISIONS if precision == "auto" else [precision])
     }
     for plan in plans.values():
         if not plan.todo:
@@ -107,17 +142,22 @@ def make_plan(
     return plans[min(plans, key=lambda choice: len(plans[choice].todo) * (1 if choice == fastest else SLOWDOWN))]
 
 
-def carried_over(previous: Index, modality: Modality, corpus: Corpus, inputs: Inputs, cache: Cache) -> Column | None:
+def carried_over(
+    previous: Index, before: Column, corpus: Corpus, cache: Cache, memo: FileMemo, log: Log
+) -> Column | None:
     """The column of a modality that this extraction leaves alone, if the cache still has every turn's result."""
-    before = previous.columns[modality]
     earlier = dict(zip((turn.id for turn in previous.turns), before.entries, strict=True))
     store = cache.store(before.fingerprint)
+    if before.input == IMPORTED:  # its rows belong to ids, whatever else the turns have
+        now = [earlier.get(turn.id, Absent(Cause.NOT_GIVEN)) for turn in corpus.turns]
+    else:
+        now = gather_inputs(corpus.turns, SETTINGS[before.input].model_validate(before.settings), memo, log).entries
     entries: list[str | Absent] = []
-    for turn, entry in zip(corpus.turns, inputs.entries, strict=True):
+    for turn, entry in zip(corpus.turns, now, strict=True):
         was = earlier.get(turn.id)
         if isinstance(entry, Absent):
             # Deleting the media once they are extracted loses nothing.
-            is_gone = entry.cause is Cause.MISSING_FILE or modality in corpus.lacks
+            is_gone = entry.cause is Cause.MISSING_FILE or before.input in corpus.absent
             is_kept = isinstance(was, Absent) or was in store.rows
             entries.append(was if is_gone and was and is_kept else entry)
         elif entry in store:
@@ -130,22 +170,23 @@ def carried_over(previous: Index, modality: Modality, corpus: Corpus, inputs: In
     return column if any(column.keys) else None
 
 
-def discard_changed(plan: Plan, memo: FileMemo, reporter: Reporter) -> None:
+def discard_changed(plans: Sequence[Plan], memo: FileMemo, log: Log) -> None:
     """A file that was replaced after it was hashed may have left its features under the old content's key."""
-    clips = {key: source for key, source in plan.todo.items() if isinstance(source, Clip)}
-    contents = _hash_files({clip.path for clip in clips.values()}, memo, reporter)
+    clips = {key: source for plan in plans for key, source in plan.todo.items() if isinstance(source, Clip)}
+    contents = _hash_files({clip.path for clip in clips.values()}, memo, log)
     changed = {key: clip for key, clip in clips.items() if isinstance(now := _key(clip, contents), str) and now != key}
     if changed:
-        plan.store.discard(changed)
+        for plan in plans:
+            plan.store.discard(changed)
         raise FpkdError(
             f"{next(iter(changed.values())).path} changed during the extraction. "
             "Run the same command again, which recomputes only what changed."
         )
 
 
-def why_computed(plan: Plan, turns: Sequence[Turn], previous: Index | None) -> str | None:
+def why_computed(plan: Plan, turns: Sequence[Turn], previous: Index | None, modality: Modality) -> str | None:
     """How the work to do differs from what the previous extraction of the same name did."""
-    before = previous.columns.get(plan.checkpoint.modality) if previous else None
+    before = previous.columns.get(modality) if previous else None
     if previous is None or before is None:
         return None
     now = plan.store.fingerprint
@@ -159,17 +200,17 @@ def why_computed(plan: Plan, turns: Sequence[Turn], previous: Index | None) -> s
         if turn.id not in earlier:
             return "new"
         if isinstance(earlier[turn.id], Absent):
-            return "masked last time"
+            return "absent last time"
         if earlier[turn.id] == key:
             return "gone from the cache"
-        return "with a changed prompt" if plan.checkpoint.modality == "text" else "with a changed clip"
+        return "with a changed prompt" if plan.settings.input == "text" else "with a changed clip"
 
     pairs = zip(turns, plan.inputs.entries, strict=True)
     reasons = Counter(reason(turn, key) for turn, key in pairs if key in plan.todo)
     return ", ".join(f"{counted(count, 'turn')} {reason}" for reason, count in reasons.items())
 
 
-def _hash_files(paths: Iterable[str], memo: FileMemo, reporter: Reporter) -> dict[str, str | Absent]:
+def _hash_files(paths: Iterable[str], memo: FileMemo, log: Log) -> dict[str, str | Absent]:
     def content(path: str) -> str | Absent:
         try:
             return memo.hash_of(path) if os.path.isfile(path) else Absent(Cause.MISSING_FILE)
@@ -179,7 +220,7 @@ def _hash_files(paths: Iterable[str], memo: FileMemo, reporter: Reporter) -> dic
     paths = sorted(paths)
     contents, saved = {}, time.monotonic()
     # Unlike an executor, this pool does not make Ctrl-C wait for a long file.
-    with ThreadPool(HASHING_THREADS) as pool, reporter.progress("files", len(paths), "file", wait=2) as bar:
+    with ThreadPool(HASHING_THREADS) as pool, log.progress("files", len(paths), "file", wait=2) as bar:
         for path, result in zip(paths, pool.imap(content, paths, 1 + len(paths) // 1000), strict=True):
             contents[path] = result
             bar.update()
@@ -187,3 +228,31 @@ def _hash_files(paths: Iterable[str], memo: FileMemo, reporter: Reporter) -> dic
                 memo.save()
                 saved = time.monotonic()
     return contents
+
+
+def require_space(plans: Iterable[Plan], folder: Path) -> tuple[int, int]:
+    """The bytes needed and the bytes free."""
+    needed = sum(len(plan.todo) * (BYTES_A_VALUE * _values_a_turn(plan) + BYTES_A_TURN) for plan in plans)
+    free = shutil.disk_usage(folder).free
+    if needed > free:
+        raise FpkdError(
+            f"The features need about {needed / 1e6:,.0f} MB, and {folder} has {free / 1e6:,.0f} MB free. "
+            "Make room, or choose another disk with --cache."
+        )
+    return needed, free
+
+
+def _values_a_turn(plan: Plan) -> int:
+    if plan.checkpoint.layout:  # a user's own encoder does not say
+        return 0
+    config = json.loads((plan.checkpoint.folder / "config.json").read_bytes())
+    config = config.get("vision_config", config)
+    width: int = next((config[name] for name in ("hidden_size", "d_model", "dim") if name in config), 768)
+    depth: int = config.get("encoder_layers") or config.get("num_hidden_layers", 12)
+    match plan.settings:
+        case TextSettings(layers=layers, pooling=pooling):
+            return width * (len(layers) if layers else 4) * (2 if pooling == "both" else 1)
+        case AudioSettings(layers=layers):
+            return width * (len(layers) if layers else depth + 1)
+    assert isinstance(plan.settings, VideoSettings)
+    return width * plan.settings.frames * plan.settings.grid**2

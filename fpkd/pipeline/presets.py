@@ -1,21 +1,28 @@
-"""Which encoders to run, and how: the presets, and TOML files that change them."""
+"""Which encoders to run, and how: the presets, and encoders files that change them or add modalities."""
 
+from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from fpkd.cache.turn import MODALITIES, Modality
-from fpkd.errors import FpkdError, require_choice
-from fpkd.settings import Settings, read_toml
+from fpkd.core.errors import FpkdError, choices, require_choice
+from fpkd.core.modalities import Modality, in_order, new_name
+from fpkd.core.settings import Settings, read_toml
+from fpkd.core.turns import INPUTS, Input
 
 
 class ModelSettings(Settings):
-    model: str  # a name on the Hugging Face hub, or a folder
+    input: ClassVar[Input]
+
+    model: str  # a name on the Hugging Face hub, a folder, or the `package.module:Class` of a user's own encoder
     revision: str | None = None
 
 
 class TextSettings(ModelSettings):
+    input = "text"
+
     prompt: Literal["short", "paper"] = "short"
     context: int = Field(2, ge=0)  # earlier turns in the prompt
     pooling: Literal["both", "mask"] = "both"  # "both" joins the mask's vector to the mean of the turn's tokens
@@ -23,26 +30,21 @@ class TextSettings(ModelSettings):
 
 
 class AudioSettings(ModelSettings):
+    input = "audio"
+
     layers: list[int] | None = Field(default=None, min_length=1)  # by default all
 
 
 class VideoSettings(ModelSettings):
+    input = "video"
+
     frames: int = Field(8, ge=1, le=64)
     grid: int = Field(4, ge=1, le=16)  # the face is cut into grid x grid regions
 
 
-class Encoders(Settings):
-    text: TextSettings
-    audio: AudioSettings
-    video: VideoSettings
+SETTINGS: dict[str, type[ModelSettings]] = {kind.input: kind for kind in (TextSettings, AudioSettings, VideoSettings)}
 
-    def of(self, modality: Modality) -> ModelSettings:
-        settings: ModelSettings = getattr(self, modality)
-        return settings
-
-    def replaced(self, modality: Modality, settings: dict[str, Any]) -> "Encoders":
-        return Encoders.model_validate(self.model_dump() | {modality: settings})
-
+Encoders = dict[Modality, ModelSettings]
 
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "default": {
@@ -77,20 +79,37 @@ ENGLISH_ONLY = {preset["text"]["model"] for preset in PRESETS.values()} - MULTIL
 
 
 def load_encoders(choice: str | Path) -> tuple[str, Encoders]:
-    """The name and the settings of a preset or of a TOML file."""
-    if choice in PRESETS:
-        return str(choice), Encoders.model_validate(PRESETS[str(choice)])
-    path = Path(choice).expanduser()
-    if path.suffix.lower() != ".toml":
-        raise FpkdError(f"Unknown encoders {str(choice)!r}. Choose from: {', '.join(PRESETS)}, or a .toml file.")
+    """The name and the settings of a preset or of an encoders file."""
+    path, tables = Path(choice).expanduser(), dict[str, Any](preset=choice)
+    if choice not in PRESETS:
+        if path.suffix.lower() != ".toml":
+            raise FpkdError(f"Unknown encoders {str(choice)!r}. Choose from: {', '.join(PRESETS)}, or a .toml file.")
+        tables = read_toml(path)
+    require_choice(f"preset in {path}:", preset := str(tables.pop("preset", "default")), PRESETS)
 
-    tables = read_toml(path)
-    preset = str(tables.pop("preset", "default"))
-    require_choice(f"preset in {path}:", preset, PRESETS)
-    for modality in MODALITIES:
-        table = tables.setdefault(modality, {})
-        if isinstance(table, dict):
-            if "model" in table and (folder := path.parent / Path(str(table["model"])).expanduser()).is_dir():
-                table["model"] = str(folder.resolve())
-            tables[modality] = PRESETS[preset][modality] | table
-    return path.stem, Encoders.checked(tables, str(path))
+    merged = {name: dict(table) for name, table in PRESETS[preset].items()}
+    for name, table in tables.items():
+        if not isinstance(table, dict) or not (name in merged or "input" in table):
+            raise FpkdError(
+                f"Bad settings in {path}: unknown setting {name!r}. {choices(name, PRESETS[preset])}\n"
+                f"To add a modality, give its table a model, and an input: {' or '.join(INPUTS)}."
+            )
+        if "model" in table and (folder := path.parent / Path(str(table["model"])).expanduser()).is_dir():
+            table["model"] = str(folder.resolve())
+        merged.setdefault(new_name(name), {}).update(table)
+
+    encoders = {}
+    for name in in_order(merged):
+        kind = str(merged[name].pop("input", name))
+        require_choice(f"input of {name} in {path}:", kind, [name] if name in INPUTS else INPUTS)
+        encoders[name] = SETTINGS[kind].checked(merged[name], str(path), name)
+    return path.stem, encoders
+
+
+def by_decoding(encoders: Mapping[Modality, ModelSettings]) -> list[list[Modality]]:
+    """The modalities that can share one decoding of their input. Prompts need none, so each text modality is alone."""
+    groups = defaultdict(list)
+    for modality, settings in encoders.items():
+        frames = settings.frames if isinstance(settings, VideoSettings) else None
+        groups[settings.input, frames, modality if settings.input == "text" else None].append(modality)
+    return list(groups.values())

@@ -10,21 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from fpkd.cache.features import digest
-from fpkd.errors import FpkdError
-from fpkd.prediction import subtitles
+from fpkd.core.errors import FpkdError
+from fpkd.core.files import digest
+from fpkd.core.log import Log
+from fpkd.heads.predictions import PredictedTurn
+from fpkd.pipeline.corpora import subtitles
 from fpkd.prediction.outputs import is_ours, json_line
 from fpkd.prediction.recordings import Recording
-from fpkd.prediction.results import PredictedTurn
-from fpkd.reporter import Reporter
 
 SOUND_SUFFIXES = ".aac .aif .aiff .amr .flac .m4a .mka .mp3 .oga .ogg .opus .wav .wma"
 VIDEO_SUFFIXES = ".3gp .avi .flv .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .ogv .ts .webm .wmv"
 MEDIA_SUFFIXES = frozenset(f"{SOUND_SUFFIXES} {VIDEO_SUFFIXES}".split())
 
-# Short clips share batches. An interruption loses one such lot.
-LOT_FILES = 64
-LOT_SECONDS = 8
+# Short clips share batches. An interruption loses one such chunk.
+CHUNK_FILES = 64
+CHUNK_SECONDS = 8
 
 
 def find_recordings(folder: Path) -> list[Recording]:
@@ -44,13 +44,13 @@ def find_recordings(folder: Path) -> list[Recording]:
     return found
 
 
-def subtitles_beside(recording: Path, reporter: Reporter) -> Path | None:
+def subtitles_beside(recording: Path, log: Log) -> Path | None:
     alike = sorted(recording.parent.glob(f"{glob.escape(recording.stem)}.*"))
     found = _subtitles_by_stem(alike)
     if own := found.get(recording.stem):
-        reporter.notice(f"Using the subtitles beside it: {own}.")
+        log.notice(f"Using the subtitles beside it: {own}.")
     elif found:
-        reporter.notice(f"Not using {min(found.values())}, which may be a translation. To use it, give --subtitles.")
+        log.notice(f"Not using {min(found.values())}, which may be a translation. To use it, give --subtitles.")
     return own
 
 
@@ -64,15 +64,15 @@ def _subtitles_by_stem(paths: Sequence[Path]) -> dict[str, Path]:
     }
 
 
-def lots(recordings: Sequence[Recording]) -> Iterator[Sequence[Recording]]:
-    """Each is about LOT_SECONDS of work, going by the last one's bytes and how long the caller took over it."""
+def chunks(recordings: Sequence[Recording]) -> Iterator[Sequence[Recording]]:
+    """Each is about CHUNK_SECONDS of work, going by the last one's bytes and how long the caller took over it."""
     sizes = np.cumsum([0, *(_stamp(recording.path)[0] + 1 for recording in recordings)])
     first, room = 0, 0.0
     while first < len(recordings):
-        stop = int(np.clip(np.searchsorted(sizes, sizes[first] + room, "right") - 1, first + 1, first + LOT_FILES))
+        stop = int(np.clip(np.searchsorted(sizes, sizes[first] + room, "right") - 1, first + 1, first + CHUNK_FILES))
         began = time.monotonic()
         yield recordings[first:stop]
-        room = (sizes[min(stop, len(recordings))] - sizes[first]) * LOT_SECONDS / max(time.monotonic() - began, 1e-3)
+        room = (sizes[min(stop, len(recordings))] - sizes[first]) * CHUNK_SECONDS / max(time.monotonic() - began, 1e-3)
         first = stop
 
 

@@ -1,125 +1,71 @@
-"""From turns to their emotions: the run's encoders, then its heads."""
+"""From turns to their emotions: the run's encoders, then its heads, and what moved each prediction."""
 
 import contextlib
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from fpkd.cache.features import Absent, Cause
 from fpkd.cache.memo import FileMemo
-from fpkd.cache.turn import Modality, Turn
-from fpkd.devices import choose_device
-from fpkd.heads.ensemble import Ensemble, Verdict
-from fpkd.heads.runs import Run
-from fpkd.pipeline.decoding import tell_blended
-from fpkd.pipeline.extractor import Extractor
+from fpkd.core.features import Absent
+from fpkd.core.log import Log
+from fpkd.core.modalities import Modality
+from fpkd.core.turns import LANGUAGE_COLUMN, Turn
+from fpkd.heads.predictions import DECIMALS, Explanation, FaceView, PredictedTurn
+from fpkd.heads.run import Run
+from fpkd.pipeline.imported import Imported
 from fpkd.pipeline.inputs import FaceStrip
-from fpkd.pipeline.plan import gather_inputs
-from fpkd.pipeline.transcription import LANGUAGE_COLUMN
-from fpkd.prediction.encoders import rebuild
-from fpkd.prediction.results import Explanation, FaceView, PredictedTurn
-from fpkd.prediction.spool import Spool
-from fpkd.reporter import Reporter, advancing
-
-DECIMALS = 6
-
-Crops = list[bytes | None]  # a turn's face by frame, as JPEG
+from fpkd.prediction.features import ComputedFeatures, RunEncoders
 
 
-class Labeller:
-    def __init__(
-        self, run: Run, device: str, fold: int | None, seed: int | None, encoders: str | Path | None = None
-    ) -> None:
-        self._run, self._device, self._encoders = run, device, encoders
-        self._ensemble = Ensemble(run, choose_device(device), fold, seed)
-        self.extractors: dict[Modality, Extractor] = {}
+def label_turns(
+    run: Run,
+    encoders: RunEncoders,
+    turns: Sequence[Turn],
+    modalities: Sequence[Modality],
+    imports: Mapping[Modality, Imported],
+    memo: FileMemo,
+    log: Log,
+    *,
+    explain: bool,
+) -> list[PredictedTurn]:
+    crops: dict[str, list[bytes | None]] = {}
 
-    def prepare(self, modalities: Iterable[Modality]) -> None:
-        """Downloads these encoders if need be, and checks that they are the run's."""
-        for modality in modalities:
-            if modality not in self.extractors:
-                self.extractors[modality] = rebuild(self._run, modality, self._encoders, self._device)
+    def keep(key: str, strip: FaceStrip) -> None:
+        from fpkd.pipeline.faces.crops import jpegs  # only faces need OpenCV
 
-    def label(
-        self, turns: Sequence[Turn], modalities: Sequence[Modality], reporter: Reporter, *, explain: bool
-    ) -> list[PredictedTurn]:
-        given = [m for m in modalities if any(_has(turn, m) for turn in turns)]
-        self.prepare(given)
-        crops: dict[str, Crops] = {}
-        memo = FileMemo(None)  # a video is hashed once for both its sound and its face
-        with contextlib.ExitStack() as stack:
-            spools = {}
-            for modality in given:
-                spool = self._encode(modality, turns, memo, crops if explain else None, reporter)
-                spools[modality] = stack.enter_context(contextlib.closing(spool))
-            labelled = {}
-            for verdict in self._ensemble.verdicts(
-                turns, lambda places: {m: spool.read(places) for m, spool in spools.items()}, explain=explain
-            ):
-                place = verdict.place
-                entries = {m: spools[m].entries[place] if m in spools else Absent(Cause.NOT_GIVEN) for m in modalities}
-                face = entries.get("video")
-                faces = (crops[face] if isinstance(face, str) else []) if explain else None
-                labelled[place] = self._described(turns[place], entries, verdict, faces)
-        return [labelled[place] for place in range(len(turns))]
+        crops[key] = jpegs(strip)
 
-    def _encode(
-        self,
-        modality: Modality,
-        turns: Sequence[Turn],
-        memo: FileMemo,
-        crops: dict[str, Crops] | None,
-        reporter: Reporter,
-    ) -> Spool:
-        def keep(key: str, strip: FaceStrip) -> None:
-            from fpkd.reports.pictures import jpeg
+    face = next((m for m in modalities if explain and run.record.features[m].input == "video"), None)
+    with contextlib.closing(ComputedFeatures()) as features:
+        encoders.encode(turns, modalities, features, memo, log, {face: keep} if face else {})
+        for modality, imported in imports.items():
+            features.keys[modality], rows = imported.match(turns)
+            for key, row in rows.items():
+                features.add(modality, key, row)
+        whole = run.predict(turns, features, attention=explain)
+        without = {
+            m: run.predict(turns, features, modalities=set(modalities) - {m}).mean for m in features.keys if explain
+        }
 
-            assert crops is not None
-            crops[key] = [jpeg(crop) if seen else None for crop, seen in zip(*strip, strict=True)]
+    def explained(number: int, had: list[Modality]) -> Explanation:
+        best, views = whole.mean[number].argmax(), []
+        if face in had:
+            own = crops[str(features.keys[face][number])]
+            weights = whole.attention[face][number].tolist() if face in whole.attention else []
+            weights = weights if len(weights) == len(own) else [None] * len(own)
+            views = [FaceView(crop, frame) if crop else None for crop, frame in zip(own, weights, strict=True)]
+        falls = {m: round(float(whole.mean[number, best] - without[m][number, best]), DECIMALS) for m in had}
+        return Explanation(falls, views)
 
-        extractor = self.extractors[modality]
-        inputs = gather_inputs(modality, turns, extractor.settings, memo, reporter)
-        watch = keep if modality == "video" and crops is not None else None
-        with (
-            contextlib.closing(extractor.features(inputs.by_key, watch)) as results,
-            reporter.progress(modality, len(inputs.by_key), wait=5) as bar,
-        ):
-            spool = Spool(inputs.entries, advancing(bar, results))
-        tell_blended(extractor.decoders.take_blended(), reporter)
-        return spool
-
-    def _described(
-        self, turn: Turn, entries: Mapping[Modality, str | Absent], verdict: Verdict, crops: Crops | None
-    ) -> PredictedTurn:
-        had = [modality for modality, entry in entries.items() if isinstance(entry, str)]
-        classes, best = self._ensemble.classes, int(verdict.probabilities.argmax())
-        probabilities = dict(zip(classes, verdict.probabilities.astype(float).round(DECIMALS).tolist(), strict=True))
-        explanation = None
-        if crops is not None and had:
-            weights = [None] * len(crops) if verdict.face_weights is None else verdict.face_weights.tolist()
-            explanation = Explanation(
-                {m: round(float(verdict.probabilities[best] - verdict.without[m][best]), DECIMALS) for m in had},
-                [FaceView(crop, own) if crop else None for crop, own in zip(crops, weights, strict=False)],
-            )
-        clip, extra = turn.video or turn.audio, dict(turn.extra)
-        is_cut = clip and (clip.start or clip.end)
-        return PredictedTurn(
-            id=turn.id,
-            dialogue=turn.dialogue,
-            speaker=turn.speaker,
-            start=clip.start if clip and is_cut else None,
-            end=clip.end if clip else None,
-            text=turn.text,
-            emotion=classes[best] if had else None,
-            confidence=probabilities[classes[best]] if had else None,
-            probabilities=probabilities if had else {},
-            modalities=had,
-            masked={m: str(entry.cause) for m, entry in entries.items() if isinstance(entry, Absent)},
+    def described(number: int, turn: Turn) -> PredictedTurn:
+        absent = {m: str(found.cause) for m in modalities if isinstance(found := features.find(m, number), Absent)}
+        had = [modality for modality in modalities if modality not in absent]
+        extra = {name: value for name, value in (("label", turn.label), ("split", turn.split)) if value} | turn.extra
+        return replace(
+            PredictedTurn.of(turn, zip(run.classes, whole.mean[number].tolist(), strict=True) if had else (), had),
+            masked=absent,
             transcribed_from=extra.pop(LANGUAGE_COLUMN, None) or None,
-            file=clip.path or None if clip else None,
-            extra=({"label": turn.label} if turn.label else {}) | ({"split": turn.split} if turn.split else {}) | extra,
-            explanation=explanation,
+            extra=extra,
+            explanation=explained(number, had) if explain and had else None,
         )
 
-
-def _has(turn: Turn, modality: Modality) -> bool:
-    return bool(turn.text if modality == "text" else (clip := turn.clip(modality)) and clip.path)
+    return [described(number, turn) for number, turn in enumerate(turns)]

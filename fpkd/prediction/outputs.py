@@ -1,32 +1,42 @@
-"""Predictions as a file, in the format that its ending names."""
+"""A prediction, and writing it in the format that a file's ending names."""
 
 import dataclasses
 import html
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
-from fpkd.cache.files import published
-from fpkd.cache.turn import Turn
-from fpkd.errors import FpkdError, require_choice
-from fpkd.pipeline.transcription import LANGUAGE_COLUMN
-from fpkd.prediction.results import PredictedTurn, Prediction
-from fpkd.prediction.subtitles import OWN_HEADER
-from fpkd.spreadsheet import with_extras, write_csv
-
-COLUMNS = ("id", "dialogue", "speaker", "start", "end", "text", "emotion", "confidence")
-LAST_COLUMNS = ("modalities", LANGUAGE_COLUMN, "file")
-ENDINGS = (".csv", ".jsonl", ".vtt", ".html")
+from fpkd.core.errors import FpkdError
+from fpkd.core.files import published
+from fpkd.core.modalities import Modality
+from fpkd.core.turns import LANGUAGE_COLUMN, Turn
+from fpkd.heads.predictions import FIRST_COLUMNS, PredictedTurn, write_table
+from fpkd.pipeline.corpora.subtitles import OWN_HEADER
 
 
-def require_out(out: Path, inputs: Iterable[Path | None], *, faces: bool) -> None:
+@dataclass(frozen=True)
+class Prediction:
+    run: Path
+    classes: list[str]
+    modalities: list[Modality]  # the run's
+    turns: list[PredictedTurn]
+    failed: dict[str, str] = field(default_factory=dict)  # a folder's files that gave no turns, and why
+    notices: list[str] = field(default_factory=list)
+    out: Path | None = None
+    seconds: float = 0.0
+
+
+class OutputFormat(NamedTuple):
+    require: Callable[[Path, Iterable[Path | None], bool], None]  # given the inputs, and whether faces are shown
+    write: Callable[[Prediction, Path], None]
+    explains: bool = False
+
+
+def _require_replaceable(out: Path, inputs: Iterable[Path | None], faces: bool) -> None:
     """Earlier predictions may be replaced, and nothing else."""
-    require_choice("ending of --out", out.suffix.lower(), ENDINGS)
-    if out.suffix.lower() == ".html":
-        from fpkd.reports.page import require_page_path
-
-        require_page_path(out, faces=faces)
-    elif out.exists() and (any(path and path.exists() and out.samefile(path) for path in inputs) or not is_ours(out)):
+    if out.exists() and (any(path and path.exists() and out.samefile(path) for path in inputs) or not is_ours(out)):
         raise FpkdError(
             f"{out} exists, and is an input or holds something else than predictions. Choose another --out."
         )
@@ -36,7 +46,7 @@ def is_ours(path: Path) -> bool:
     with path.open(encoding="utf-8", errors="replace") as file:
         line = file.readline(100_000)
     is_json = line.startswith('{"id": ') and f'"{LANGUAGE_COLUMN}": ' in line and '"probabilities": ' in line
-    return not line or is_json or line.startswith((OWN_HEADER, ",".join(COLUMNS) + ",p_"))
+    return not line or is_json or line.startswith((OWN_HEADER, ",".join(FIRST_COLUMNS) + ",emotion,confidence,p_"))
 
 
 def require_one_timeline(turns: Sequence[Turn]) -> None:
@@ -45,19 +55,9 @@ def require_one_timeline(turns: Sequence[Turn]) -> None:
         raise FpkdError("WebVTT is for the turns of one recording. Give --out a .csv, .jsonl or .html file.")
 
 
-def write_prediction(prediction: Prediction, out: Path) -> None:
-    if out.suffix.lower() == ".html":
-        from fpkd.reports.predictions import write_page
-
-        write_page(prediction, out)
-        return
+def _write_lines(lines: Iterable[str], out: Path) -> None:
     with published(out) as temporary:
-        if out.suffix.lower() == ".csv":
-            _write_csv(prediction, temporary)
-        else:
-            is_vtt = out.suffix.lower() == ".vtt"
-            lines = _vtt_lines(prediction) if is_vtt else map(json_line, prediction.turns)
-            temporary.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+        temporary.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
 
 
 def json_line(turn: PredictedTurn) -> str:
@@ -65,19 +65,9 @@ def json_line(turn: PredictedTurn) -> str:
     return json.dumps({name: getattr(turn, name) for name in fields}, ensure_ascii=False)
 
 
-def _write_csv(prediction: Prediction, path: Path) -> None:
-    header = [*COLUMNS, *(f"p_{name}" for name in prediction.classes), *LAST_COLUMNS]
-    extras = list(dict.fromkeys(column for turn in prediction.turns for column in turn.extra))
-    rows = (
-        [
-            *(getattr(turn, column) for column in COLUMNS),
-            *map(turn.probabilities.get, prediction.classes),
-            *("+".join(turn.modalities), turn.transcribed_from, turn.file),
-            *map(turn.extra.get, extras),
-        ]
-        for turn in prediction.turns
-    )
-    write_csv(path, with_extras(header, extras), rows)
+def _write_csv(prediction: Prediction, out: Path) -> None:
+    with published(out) as temporary:
+        write_table(temporary, prediction.turns, prediction.classes, after=(LANGUAGE_COLUMN, "file"))
 
 
 def _vtt_lines(prediction: Prediction) -> Iterable[str]:
@@ -103,3 +93,10 @@ def _escaped(text: str) -> str:
 def _stamp(seconds: float) -> str:
     minutes, milliseconds = divmod(round(1000 * seconds), 60_000)
     return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"
+
+
+FORMATS = {
+    ".csv": OutputFormat(_require_replaceable, _write_csv),
+    ".jsonl": OutputFormat(_require_replaceable, lambda found, out: _write_lines(map(json_line, found.turns), out)),
+    ".vtt": OutputFormat(_require_replaceable, lambda found, out: _write_lines(_vtt_lines(found), out)),
+}

@@ -3,26 +3,32 @@
 import os
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Self, get_args
+from typing import ClassVar, Self, get_args
 
-from fpkd.cache.features import Cause, digest
-from fpkd.cache.memo import FileMemo
-from fpkd.cache.turn import Modality, Turn, parse_modalities
-from fpkd.errors import FpkdError, require_choice
-from fpkd.heads.runs import open_run
+import xxhash
+
+from fpkd.cache.memo import FileMemo, Transcripts
+from fpkd.core.errors import FpkdError, require_choice
+from fpkd.core.features import Cause
+from fpkd.core.files import digest
+from fpkd.core.log import Log, counted
+from fpkd.core.modalities import Modality
+from fpkd.core.turns import INPUTS, Turn
+from fpkd.heads.predictions import PredictedTurn
+from fpkd.heads.run import Run
+from fpkd.pipeline.absences import Absence, too_many_faults
+from fpkd.pipeline.corpora import subtitles as subtitle_files
 from fpkd.pipeline.corpora.manifest import read_manifest, turns_of_rows
-from fpkd.pipeline.masked import Masked, too_many_faults
-from fpkd.pipeline.transcription import DEFAULT_TRANSCRIBER, Listener, joined, tell_languages, with_words
-from fpkd.prediction import subtitles as subtitle_files
-from fpkd.prediction.folders import MEDIA_SUFFIXES, SOUND_SUFFIXES, Journal, find_recordings, lots, subtitles_beside
-from fpkd.prediction.labelling import Labeller
-from fpkd.prediction.outputs import require_one_timeline, require_out, write_prediction
+from fpkd.pipeline.imported import GivenByName, Imported
+from fpkd.pipeline.speech.transcription import DEFAULT_TRANSCRIBER, Transcriber, describe_languages
+from fpkd.prediction.features import RunEncoders, describe_unused_rows, imported_for
+from fpkd.prediction.folders import MEDIA_SUFFIXES, SOUND_SUFFIXES, Journal, chunks, find_recordings, subtitles_beside
+from fpkd.prediction.labelling import label_turns
+from fpkd.prediction.outputs import FORMATS, OutputFormat, Prediction, require_one_timeline
 from fpkd.prediction.recordings import Channels, Cutting, Recording, cut_recordings, subtitles_alone
-from fpkd.prediction.results import PredictedTurn, Prediction
-from fpkd.reporter import Reporter, counted
 
 MANIFEST_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".jsonl", ".ndjson", ".json")
 KINDS_OF_INPUT = "INPUT is a recording, a folder, subtitles, or a manifest in CSV or JSON Lines."
@@ -35,14 +41,19 @@ Source = str | Path | Rows
 class _Call:
     cutting: Cutting
     modalities: tuple[Modality, ...]
+    inputs: set[str]  # that those modalities are made from
+    imports: dict[Modality, Imported]
     transcribe: bool | None
     allow_missing: bool
     explain: bool
-    reporter: Reporter
+    log: Log
+    memo: FileMemo  # so that a recording is hashed once for its words, sound and face
 
 
-class Predictor:
+class BasePredictor:
     """Models are loaded when they are first needed, and then kept. As a context manager it ends its decoders."""
+
+    formats: ClassVar[Mapping[str, OutputFormat]] = FORMATS
 
     def __init__(
         self,
@@ -55,23 +66,21 @@ class Predictor:
         language: str | None = None,
         device: str = "auto",
     ) -> None:
-        self._run = open_run(run)
-        self.classes: list[str] = self._run.record["classes"]
-        self.modalities = self._run.settings.modalities or ()
-        self._labeller = Labeller(self._run, device, fold, seed, encoders)
-        self._trained_with = self._run.record["source"].get("transcriber")
-        self._listener = Listener(
+        self._run = Run.load(run, device).loaded(fold, seed)
+        self.classes, self.modalities = self._run.classes, self._run.modalities
+        self._encoders = RunEncoders(self._run, encoders, device)
+        self._trained_with = self._run.record.source.transcriber
+        self._transcriber = Transcriber(
             transcriber or self._trained_with or DEFAULT_TRANSCRIBER, language, device, FileMemo(None)
         )
-        self._choices = [fold, seed, self._listener.name, language]
+        self._choices = [fold, seed, self._transcriber.name, language]
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._listener.decoders.close()
-        for extractor in self._labeller.extractors.values():
-            extractor.decoders.close()
+        self._transcriber.decoders.close()
+        self._encoders.close()
 
     def predict(
         self,
@@ -84,6 +93,7 @@ class Predictor:
         channels: Channels = "auto",
         transcribe: bool | None = None,
         modalities: str | Iterable[str] | None = None,
+        features: GivenByName | None = None,
         root: str | Path | None = None,
         allow_missing: bool = False,
         explain: bool = False,
@@ -92,17 +102,20 @@ class Predictor:
         """`source` is a path, or a dialogue's turns as strings or as rows of a manifest. The rest are the command's."""
         began = time.monotonic()
         require_choice("value of --channels", channels, get_args(Channels))
-        chosen = parse_modalities(modalities) if modalities else self.modalities
-        for modality in chosen:
-            require_choice("modality of this run", modality, self.modalities)
+        chosen, log = self._run.chosen(modalities), Log(quiet=quiet)
+        origins = [self._run.record.features[modality] for modality in chosen]
         path = _path(source) if isinstance(source, str | Path) else None
         cues, file, base = (_path(given) if given else None for given in (subtitles, out, root))
         cutting = Cutting(channels, one_turn or text is not None, text or "")
         _check_options(path, cues, cutting)
         ending = file.suffix.lower() if file else ""
+        inputs = {origin.input for origin in origins}
         if file:
-            require_out(file, [path, cues], faces="video" in chosen)
-        call = _Call(cutting, chosen, transcribe, allow_missing, explain or ending == ".html", Reporter(quiet=quiet))
+            require_choice("ending of --out", ending, self.formats)
+            self.formats[ending].require(file, [path, cues], "video" in inputs)
+        imports = imported_for(self._run, features, chosen, log)
+        explains = explain or bool(file and self.formats[ending].explains)
+        call = _Call(cutting, chosen, inputs, imports, transcribe, allow_missing, explains, log, FileMemo(None))
 
         failed: dict[str, str] = {}
         journal = Journal(None, None)
@@ -110,39 +123,55 @@ class Predictor:
             if ending == ".vtt":
                 raise FpkdError("WebVTT is for one recording. For a folder, give --out a .csv, .jsonl or .html file.")
             if file and not call.explain:  # a journal never holds pictures of faces
-                options = [digest(self._run.record), self._choices, asdict(cutting), chosen, transcribe]
+                rows = {m: [own.ids, xxhash.xxh3_128_hexdigest(own.values.tobytes())] for m, own in imports.items()}
+                options = digest(
+                    [self._run.record.model_dump(), self._choices, asdict(cutting), chosen, transcribe, rows]
+                )
                 journal = Journal(file.with_name(f"{file.name}.unfinished"), options)
             labelled, failed = self._folder(path, journal, call)
+            describe_unused_rows(imports, {turn.id for turn in labelled}, log)
         else:
             if isinstance(source, str | Path):
                 turns = self._read(_path(source), cues, base, call)
             else:
-                turns = self._filled(_present(_dialogue(source, base), call), call)
+                turns = self._filled(_present(_dialogue(source, base, call), call), call)
             if ending == ".vtt":
                 require_one_timeline(turns)
-            labelled = self._labeller.label(turns, chosen, call.reporter, explain=call.explain)
+            describe_unused_rows(imports, {turn.id for turn in turns}, log)
+            labelled = self._label(turns, call)
 
-        text_encoder = self._run.record["features"]["text"]["settings"]["model"] if "text" in chosen else None
-        tell_languages((turn.transcribed_from for turn in labelled), self._listener.name, text_encoder, call.reporter)
+        text_encoders = [origin.settings["model"] for origin in origins if origin.input == "text"]
+        describe_languages((turn.transcribed_from for turn in labelled), self._transcriber.name, text_encoders, log)
         seconds = round(time.monotonic() - began, 2)
         result = Prediction(
-            self._run.folder, self.classes, list(chosen), labelled, failed, call.reporter.notices, file, seconds
+            self._run.folder, self.classes, list(chosen), labelled, failed, call.log.notices, file, seconds
         )
         if file:
-            write_prediction(result, file)
+            self.formats[ending].write(result, file)
         if journal.path and not failed:
             journal.path.unlink(missing_ok=True)
         return result if explain else replace(result, turns=[replace(turn, explanation=None) for turn in labelled])
 
+    def _label(self, turns: Sequence[Turn], call: _Call) -> list[PredictedTurn]:
+        return label_turns(
+            self._run, self._encoders, turns, call.modalities, call.imports, call.memo, call.log, explain=call.explain
+        )
+
+    def _prepare(self, call: _Call, inputs: Container[str]) -> None:
+        """So that a run that will be refused is refused before Whisper's work."""
+        self._encoders.prepare([m for m in call.modalities if self._run.record.features[m].input in inputs])
+
     def _read(self, path: Path, cues: Path | None, root: Path | None, call: _Call) -> list[Turn]:
         if path.suffix.lower() in subtitle_files.SUFFIXES:
-            if "text" not in call.modalities:
+            if "text" not in call.inputs:
                 raise FpkdError(f"This run does not read text. Give it the recording, and --subtitles {path}.")
             return subtitles_alone(path)
         if path.suffix.lower() in MANIFEST_SUFFIXES:
-            return self._filled(_present(read_manifest(path, root, for_training=False).turns, call), call)
+            return self._filled(
+                _present(read_manifest(path, root, for_training=False, needs_inputs=not call.imports).turns, call), call
+            )
         if not (cues or call.cutting.one_turn):
-            cues = subtitles_beside(path, call.reporter)
+            cues = subtitles_beside(path, call.log)
         turns, failed = self._cut([Recording(path.name, path.absolute(), cues)], call)
         if failed:
             advice = "" if path.suffix.lower() in MEDIA_SUFFIXES else f"\n{KINDS_OF_INPUT}"
@@ -150,10 +179,9 @@ class Predictor:
         return turns
 
     def _cut(self, recordings: Sequence[Recording], call: _Call) -> tuple[list[Turn], dict[str, str]]:
-        # A run that will be refused is refused before Whisper's work.
         has_video = any(recording.path.suffix.lower() not in SOUND_SUFFIXES.split() for recording in recordings)
-        self._labeller.prepare(m for m in call.modalities if m != "video" or has_video)
-        cut = cut_recordings(recordings, call.cutting, call.modalities, self._listener, call.reporter)
+        self._prepare(call, INPUTS if has_video else ("text", "audio"))
+        cut = cut_recordings(recordings, call.cutting, call.inputs, self._transcriber, call.log)
         return self._filled(cut.turns, replace(call, transcribe=call.transcribe is not False)), cut.failed
 
     def _filled(self, turns: list[Turn], call: _Call) -> list[Turn]:
@@ -161,13 +189,11 @@ class Predictor:
         wanted = call.transcribe
         if wanted is None:
             wanted = bool(self._trained_with) or not any(turn.text for turn in turns)
-        if not wanted or "text" not in call.modalities:
+        if not wanted or "text" not in call.inputs:
             return turns
-        clips = {turn.id: turn.audio for turn in turns if turn.audio and not turn.text}
-        if clips:
-            self._labeller.prepare(["text"])
-        heard = dict(self._listener.hear(clips, call.reporter))
-        return [with_words(turn, *joined(heard.get(turn.id, []))) for turn in turns]
+        if any(turn.has("audio") and not turn.text for turn in turns):
+            self._prepare(call, ["text"])
+        return self._transcriber.fill(turns, Transcripts(None), call.memo, call.log)
 
     def _folder(self, folder: Path, journal: Journal, call: _Call) -> tuple[list[PredictedTurn], dict[str, str]]:
         recordings = find_recordings(folder)
@@ -175,21 +201,21 @@ class Predictor:
             recordings = [recording._replace(subtitles=None) for recording in recordings]
         done = {r.name: before for r in recordings if (before := journal.recall(r)) is not None}
         if done:
-            call.reporter.notice(f"Resuming: {counted(len(done), 'recording')} of {len(recordings):,} done before.")
+            call.log.notice(f"Resuming: {counted(len(done), 'recording')} of {len(recordings):,} done before.")
         failed: dict[str, str] = {}
         left = [recording for recording in recordings if recording.name not in done]
-        with call.reporter.progress("recordings", len(left), "file") as bar:
-            for lot in lots(left):
-                turns, faults = self._cut(lot, call)
+        with call.log.progress("recordings", len(left), "file") as bar:
+            for chunk in chunks(left):
+                turns, faults = self._cut(chunk, call)
                 by_name = defaultdict(list)
-                for turn in self._labeller.label(turns, call.modalities, call.reporter, explain=call.explain):
+                for turn in self._label(turns, call):
                     by_name[turn.dialogue].append(turn)
-                for recording in lot:
+                for recording in chunk:
                     if recording.name not in faults:
                         done[recording.name] = by_name[recording.name]
                         journal.add(recording, done[recording.name])
                 failed |= faults
-                bar.update(len(lot))
+                bar.update(len(chunk))
         if not done:
             name, why = next(iter(failed.items()))
             raise FpkdError(f"None of the recordings in {folder} can be used. The first is {name}: {why}")
@@ -202,23 +228,23 @@ def _path(given: str | Path) -> Path:
 
 def _present(turns: list[Turn], call: _Call) -> list[Turn]:
     """As in `extract`, many missing files mean a wrong folder, and not turns without sound or face."""
-    masked = [
-        Masked(turn.id, modality, Cause.MISSING_FILE, "", clip.path)
+    absent = [
+        Absence(turn.id, kind, Cause.MISSING_FILE, "", clip.path)
         for turn in turns
-        for modality in call.modalities
-        if (clip := turn.clip(modality)) and not os.path.isfile(clip.path)
+        for kind in sorted(call.inputs)
+        if (clip := turn.clip(kind)) and not os.path.isfile(clip.path)
     ]
-    if not call.allow_missing and (problem := too_many_faults(masked, len(turns))):
+    if not call.allow_missing and (problem := too_many_faults(absent, len(turns))):
         raise FpkdError(f"{problem}\nGive the media's folder with --root, or go without them with --allow-missing.")
     return turns
 
 
-def _dialogue(source: Rows, root: Path | None) -> list[Turn]:
+def _dialogue(source: Rows, root: Path | None, call: _Call) -> list[Turn]:
     """Rows that name no dialogue are one."""
     if isinstance(source, Mapping):
         raise FpkdError("Give a list of turns, even for one: [{'text': ...}].")
     rows = [{"dialogue": "1", **({"text": row} if isinstance(row, str) else row)} for row in source]
-    return turns_of_rows(rows, root or Path.cwd())
+    return turns_of_rows(rows, root or Path.cwd(), needs_inputs=not call.imports)
 
 
 def _check_options(path: Path | None, cues: Path | None, cutting: Cutting) -> None:

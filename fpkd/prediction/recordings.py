@@ -2,23 +2,23 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from fpkd.cache.features import Absent
-from fpkd.cache.turn import Clip, Modality, Turn
-from fpkd.errors import FpkdError
-from fpkd.pipeline.decoding import Job
+from fpkd.core.errors import FpkdError
+from fpkd.core.features import Absent
+from fpkd.core.log import Log
+from fpkd.core.turns import Clip, Turn
+from fpkd.pipeline.corpora.subtitles import Cue, read_subtitles
 from fpkd.pipeline.inputs import Survey
 from fpkd.pipeline.media.channels import APART
-from fpkd.pipeline.speech import TICKS_A_SECOND, Activity, activity, trimmed, windows
-from fpkd.pipeline.transcription import Listener, with_words
-from fpkd.prediction.subtitles import Cue, read_subtitles
-from fpkd.reporter import Reporter
+from fpkd.pipeline.speech.activity import TICKS_A_SECOND, Activity, activity, trimmed, windows
+from fpkd.pipeline.speech.transcription import Transcriber, with_words
+from fpkd.pipeline.workers.decoding import Job
 
 ONE_TURN_SECONDS = 10  # a recording no longer than this is a clip of one turn
 PICTURE_TURN_SECONDS = 4  # where there is a picture and no speech to cut it by
@@ -48,22 +48,22 @@ class Cut:
 def cut_recordings(
     recordings: Sequence[Recording],
     cutting: Cutting,
-    modalities: Sequence[Modality],
-    listener: Listener,
-    reporter: Reporter,
+    inputs: Collection[str],
+    transcriber: Transcriber,
+    log: Log,
 ) -> Cut:
     cut = Cut()
     jobs = [Job(str(path), {name: Clip(str(path))}, None, is_survey=True) for name, path, _ in recordings]
-    with listener.decoders.decode(jobs) as decoded:
+    with transcriber.decoders.decode(jobs) as decoded:
         surveys = dict(decoded)
     for recording in recordings:
         try:
-            turns = _turns(recording, surveys[recording.name], cutting, modalities, listener, reporter)
+            turns = _turns(recording, surveys[recording.name], cutting, inputs, transcriber, log)
         except _UnusableError as error:
             cut.failed[recording.name] = str(error)
             continue
         if not turns:
-            reporter.notice(f"No speech was found in {recording.name}.")
+            log.notice(f"No speech was found in {recording.name}.")
         cut.turns += [replace(turn, id=f"{recording.name}:{number}") for number, turn in enumerate(turns, 1)]
     return cut
 
@@ -84,9 +84,9 @@ def _turns(
     recording: Recording,
     survey: Survey | Absent,
     cutting: Cutting,
-    modalities: Sequence[Modality],
-    listener: Listener,
-    reporter: Reporter,
+    inputs: Collection[str],
+    transcriber: Transcriber,
+    log: Log,
 ) -> list[Turn]:
     if isinstance(survey, Absent):
         raise _UnusableError(f"{survey.cause}: {survey.detail}" if survey.detail else str(survey.cause))
@@ -96,7 +96,7 @@ def _turns(
         cutting.channels == "split" or (cutting.channels == "auto" and survey.is_separate)
     )
     if is_split and cutting.channels == "auto":
-        reporter.notice(f"{recording.name} has a speaker in each channel, so they are kept apart (--channels).")
+        log.notice(f"{recording.name} has a speaker in each channel, so they are kept apart (--channels).")
 
     def turn(cue: Cue | None, channel: int | None = None) -> Turn:
         clip = Clip(str(recording.path), *(cue[:2] if cue else ()))
@@ -113,10 +113,10 @@ def _turns(
     if cutting.one_turn or (survey.seconds <= ONE_TURN_SECONDS and not is_split):
         return [turn(None)]
 
-    spoken = sorted(_spoken(recording.path, _activities(survey, is_split), listener, reporter), key=lambda s: s[0])
-    if spoken or not (survey.has_picture and "video" in modalities):
+    spoken = sorted(_spoken(recording.path, _activities(survey, is_split), transcriber, log), key=lambda s: s[0])
+    if spoken or not (survey.has_picture and "video" in inputs):
         return [with_words(turn(cue, channel), cue.text, language) for cue, channel, language in spoken]
-    reporter.notice(f"No speech was found in {recording.name}, so it is cut every {PICTURE_TURN_SECONDS} s or so.")
+    log.notice(f"No speech was found in {recording.name}, so it is cut every {PICTURE_TURN_SECONDS} s or so.")
     times = np.linspace(0, survey.seconds, math.ceil(survey.seconds / PICTURE_TURN_SECONDS) + 1).round(3).tolist()
     return [replace(turn(Cue(start, end, "", "")), audio=None) for start, end in itertools.pairwise(times)]
 
@@ -136,7 +136,7 @@ def _activities(survey: Survey, is_split: bool) -> dict[int | None, Activity]:
 
 
 def _spoken(
-    path: Path, activities: Mapping[int | None, Activity], listener: Listener, reporter: Reporter
+    path: Path, activities: Mapping[int | None, Activity], transcriber: Transcriber, log: Log
 ) -> Iterator[tuple[Cue, int | None, str]]:
     """With each cue's channel and language."""
     spans = {
@@ -148,7 +148,7 @@ def _spoken(
         key: Clip(str(path), first / TICKS_A_SECOND, stop / TICKS_A_SECOND, channel=channel)
         for key, (channel, first, stop) in spans.items()
     }
-    for key, said in listener.hear(clips, reporter):
+    for key, said in transcriber.hear(clips, log):
         channel, first, _ = spans[key]
         for (start, end), text, language in said:
             if span := trimmed(activities[channel], first + start, first + end):

@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fpkd.heads.bootstrap import INTERVAL, resampled, tallies_by
-from fpkd.heads.calibration import bins_of
-from fpkd.heads.metrics import f1_of
+from fpkd.heads.scoring.intervals import INTERVAL, resampled, tallies_by
+from fpkd.heads.scoring.metrics import bins_of, f1_of
 from fpkd.reports.run_turns import RunTurn
 
 RESAMPLES = 2000

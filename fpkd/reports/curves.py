@@ -1,10 +1,12 @@
 """Learning curves, laid out in percent of their plot's width and height."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+
+from fpkd.heads.record import HeadRecord
 
 MOST_STEPS = 5
 TITLES = {
@@ -24,10 +26,10 @@ class Plot(NamedTuple):
     down: Ticks
 
 
-def learning_curves(heads: Sequence[Mapping[str, Any]]) -> dict[str, Plot | None]:
+def learning_curves(heads: Sequence[HeadRecord]) -> dict[str, Plot | None]:
     """By title. None for a loss that was always zero."""
     return {
-        title: _plot([[epoch[name] or 0.0 for epoch in head["epochs"]] for head in heads])
+        title: _plot([[getattr(epoch, name) or 0.0 for epoch in head.epochs] for head in heads])
         for name, title in TITLES.items()
     }
 

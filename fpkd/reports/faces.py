@@ -3,22 +3,23 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fpkd.cache.features import Absent, Cause
 from fpkd.cache.memo import FileMemo
-from fpkd.cache.turn import Clip
-from fpkd.errors import FpkdError
+from fpkd.core.errors import FpkdError
+from fpkd.core.features import Absent, Cause
+from fpkd.core.log import Log
+from fpkd.core.turns import Clip
 from fpkd.pipeline.corpora import read_corpus
-from fpkd.pipeline.decoding import Decoders, jobs_for
-from fpkd.pipeline.faces.support import require_face_support
-from fpkd.pipeline.presets import load_encoders
-from fpkd.reporter import Reporter
+from fpkd.pipeline.faces.blazeface import require_face_support
+from fpkd.pipeline.presets import VideoSettings, load_encoders
+from fpkd.pipeline.workers.decoding import DecoderPool, jobs_for
 from fpkd.reports.page import render, require_page_path
-from fpkd.reports.pictures import data_url, jpeg
+from fpkd.reports.pictures import data_url
 
 DECODERS = 2
 
@@ -39,27 +40,29 @@ def faces(
         raise FpkdError(f"--turns must be at least 1, not {turns}.")
     path = Path(out).expanduser()
     require_page_path(path, faces=True)
-    frames = load_encoders(encoders)[1].video.frames
+    settings = load_encoders(encoders)[1]["video"]
+    assert isinstance(settings, VideoSettings)
+    frames = settings.frames
     name, corpus = read_corpus(dataset, root=root, protocol=None, meld_clips="matching", memo=FileMemo(None))
     filmed = [(turn, turn.video) for turn in corpus.turns if turn.video]
-    if "video" in corpus.lacks or not filmed:
+    if "video" in corpus.absent or not filmed:
         raise FpkdError(
-            f"{corpus.source.path} has no faces to show: {corpus.lacks.get('video', 'no turn has a video')}."
+            f"{corpus.source.path} has no faces to show: {corpus.absent.get('video', 'no turn has a video')}."
         )
     require_face_support()
 
     chosen = [filmed[place] for place in np.linspace(0, len(filmed) - 1, min(turns, len(filmed))).round().astype(int)]
     strips: dict[int, Strip] = {}
-    with Reporter(quiet=quiet).progress("faces", len(chosen)) as bar:
+    with Log(quiet=quiet).progress("faces", len(chosen)) as bar:
         for place, strip in _strips([clip for _, clip in chosen], frames):
             strips[place] = strip
             bar.update()
-    masked = Counter(str(strip.cause) for strip in strips.values() if isinstance(strip, Absent))
+    absent = Counter(str(strip.cause) for strip in strips.values() if isinstance(strip, Absent))
     result = {
         "file": str(path),
         "turns": len(chosen),
-        "with_face": len(chosen) - masked.total(),
-        "masked": dict(masked),
+        "with_face": len(chosen) - absent.total(),
+        "masked": dict(absent),
     }
     rows = [(turn, Path(clip.path).name, strips[place]) for place, (turn, clip) in enumerate(chosen)]
     render("faces.html", path, dataset=name, filmed=len(filmed), frames=frames, rows=rows, result=result)
@@ -68,16 +71,17 @@ def faces(
 
 def _strips(clips: Sequence[Clip], frames: int) -> Iterator[tuple[int, Strip]]:
     """Each with its place in `clips`."""
+    from fpkd.pipeline.faces.crops import jpegs  # only once OpenCV is known to start
+
     present = {}
     for place, clip in enumerate(clips):
         if os.path.isfile(clip.path):
             present[str(place)] = clip
         else:
             yield place, Absent(Cause.MISSING_FILE)
-    with Decoders(jobs_for(present, frames), DECODERS) as decoders:
+    with closing(DecoderPool(DECODERS)) as pool, pool.decode(jobs_for(present, frames)) as decoders:
         for key, found in decoders:
             if isinstance(found, Absent):
                 yield int(key), found
             else:
-                crops = zip(found.crops, found.mask, strict=True)
-                yield int(key), [data_url(jpeg(crop)) if in_view else None for crop, in_view in crops]
+                yield int(key), [data_url(crop) if crop else None for crop in jpegs(found)]

@@ -1,20 +1,40 @@
-"""Writing a page: where it may go, and what keeps it from reaching the network."""
+"""Writing a page: where it may go, what keeps it from reaching the network, and its colours."""
 
 import base64
 import hashlib
+import itertools
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from fpkd.cache.files import published
-from fpkd.errors import FpkdError
-from fpkd.reporter import counted
+from fpkd.cache.folder import is_cache
+from fpkd.core.errors import FpkdError
+from fpkd.core.files import published
+from fpkd.core.log import counted
+from fpkd.heads.run import is_run
 
 TEMPLATES = Path(__file__).with_name("templates")
 SIGNATURE = '<!doctype html>\n<html lang="en" data-written-by="fpkd">\n'
-FACELESS_FOLDERS = {"cache": ("fpkd-cache.json",), "run": ("run.json", "weights")}  # each known by what it holds
+
+
+# The first seven follow Okabe and Ito's palette for colour-blind readers, with grey for black. Wherever a colour
+# stands, the emotion's name is beside it or in its tooltip.
+USUAL = {
+    "#a8adb5": ("neutral", "neu"),
+    "#f0c929": ("joy", "happiness", "happy", "hap", "positive"),
+    "#0072b2": ("sadness", "sad"),
+    "#d55e00": ("anger", "angry", "ang", "negative"),
+    "#56b4e9": ("surprise", "surprised", "sur"),
+    "#009e73": ("disgust", "disgusted", "dis"),
+    "#cc79a7": ("fear", "fearful", "fea"),
+    "#9be0cf": ("excitement", "excited", "exc"),
+    "#882255": ("frustration", "frustrated", "fru"),
+    "#5b4bc4": ("calm",),
+    "#7a6a1f": ("contempt",),
+}
 
 
 def require_page_path(path: Path, *, faces: bool = False) -> None:
@@ -24,12 +44,11 @@ def require_page_path(path: Path, *, faces: bool = False) -> None:
     if os.path.lexists(path) and not _is_page(path):
         raise FpkdError(f"{path} already exists, and is not a page that fpkd wrote. Give --out another name.")
     for folder in (path.parent.resolve() / path.name).parents if faces else ():
-        for kind, names in FACELESS_FOLDERS.items():
-            if all((folder / name).exists() for name in names):
-                raise FpkdError(
-                    f"{path} would put pictures of faces into the {kind} {folder}, which people copy and share. "
-                    "Give --out a place outside it."
-                )
+        if kind := "cache" if is_cache(folder) else "run" if is_run(folder) else None:
+            raise FpkdError(
+                f"{path} would put pictures of faces into the {kind} {folder}, which people copy and share. "
+                "Give --out a place outside it."
+            )
 
 
 def render(template: str, path: Path, *, script: str | None = None, **values: Any) -> None:
@@ -68,3 +87,17 @@ def _is_page(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         return file.read(len(SIGNATURE)) == SIGNATURE.encode()
+
+
+def emotion_colours(classes: Sequence[str]) -> dict[str, str]:
+    """Other classes take the colours that are left, and beyond those, hues a golden angle apart."""
+    colours: dict[str, str] = {}
+    spare = []
+    for colour, names in USUAL.items():
+        if name := next((name for name in classes if name.lower() in names), None):
+            colours[name] = colour
+        elif "neutral" not in names:  # grey would pass for neutral
+            spare.append(colour)
+    more = (f"hsl({step * 137.5 % 360:.0f} 55% {40 + step % 3 * 15}%)" for step in itertools.count())
+    left = itertools.chain(spare, more)
+    return {name: colours.get(name) or next(left) for name in classes}

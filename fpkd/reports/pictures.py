@@ -1,4 +1,4 @@
-"""Face crops and FPA's weights, as pictures small enough to go into a page by the thousand."""
+"""Pictures inside a page, and FPA's weights as one."""
 
 import base64
 import math
@@ -6,26 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fpkd.pipeline.inputs import Picture
-
-PIXELS = 112
-JPEG_QUALITY = 72
 FULL_RATIO = 4  # to an even weight, at which the overlay is at its strongest; the same for every turn
 YELLOW, SHADE = (0, 225, 255, 170), (0, 0, 0, 120)  # BGRA
 
 
-def jpeg(crop: Picture) -> bytes:
-    import cv2  # a page without faces needs no OpenCV
-
-    small = cv2.cvtColor(cv2.resize(crop, (PIXELS, PIXELS), interpolation=cv2.INTER_AREA), cv2.COLOR_RGB2BGR)
-    return cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY, cv2.IMWRITE_JPEG_OPTIMIZE, 1])[
-        1
-    ].tobytes()
-
-
 def overlay(weights: Sequence[float], even: float) -> bytes:
     """A PNG with a pixel for each region: clear at the `even` weight, yellow above it, and dark below."""
-    import cv2
+    import cv2  # a page without faces needs no OpenCV
 
     side = math.isqrt(len(weights))
     ratios = np.clip(np.reshape(weights, (side, side)) / even, 1 / FULL_RATIO, FULL_RATIO)

@@ -1,18 +1,16 @@
 """The turns that a run predicted: their labels and probabilities, joined to what was said and by whom."""
 
-import json
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import SafetensorError, safe_open
 
-from fpkd.errors import FpkdError
-from fpkd.heads.predictions import BY_SEED
-from fpkd.pipeline.corpora.tables import Problems, Row, read_rows
-from fpkd.spreadsheet import as_typed
+from fpkd.core.errors import FpkdError
+from fpkd.core.spreadsheet import as_typed
+from fpkd.heads.run import TABLE, StoredPredictions
+from fpkd.pipeline.corpora.tables import Faults, Row, read_rows
 
 DESCRIPTION = ("speaker", "text", "modalities")
 SAME_CONFIDENCE = 1e-5  # the table has six decimals
@@ -34,12 +32,8 @@ def read_turns(run: Path) -> tuple[list[RunTurn], NDArray[np.float32]]:
     A spreadsheet may have sorted the table or rewritten its ids. So a turn takes the only row with its id, or else
     the row in its own place if that has its confidence, or else none.
     """
-    try:
-        with safe_open(run / BY_SEED, "numpy") as file:
-            probabilities, facts = file.get_tensor("probabilities"), json.loads(file.metadata()["rows"])
-    except (OSError, SafetensorError) as error:
-        raise FpkdError(f"Can't read {run / BY_SEED}: {error}") from error
-    rows = _table(run / "predictions.csv")
+    stored = StoredPredictions.load(run)
+    probabilities, rows = stored.by_seed, _table(run / TABLE)
     counts = Counter(row.get("id") for row in rows)
     by_id = {as_typed(row["id"]): row for row in rows if "id" in row and counts[row["id"]] == 1}
     confidences = probabilities.mean(0).max(1)
@@ -52,13 +46,13 @@ def read_turns(run: Path) -> tuple[list[RunTurn], NDArray[np.float32]]:
             return RunTurn(turn_id, dialogue, label, split)
         return RunTurn(turn_id, dialogue, label, split, *(as_typed(row.get(name, "")) for name in DESCRIPTION))
 
-    return [turn(place, *fact) for place, fact in enumerate(facts)], probabilities
+    return [turn(place, *fact) for place, fact in enumerate(stored.turns)], probabilities
 
 
 def _table(path: Path) -> list[Row]:
     """As much of it as can be read. The scores need none of it."""
     try:
-        return [row for _, row in read_rows(path, {}, ["id"], Problems(path))]
+        return [row for _, row in read_rows(path, {}, ["id"], Faults(path))]
     except FpkdError:
         return []
 

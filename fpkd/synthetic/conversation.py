@@ -8,7 +8,7 @@ import av
 import numpy as np
 import pysubs2
 
-from fpkd.cache.files import published
+from fpkd.core.files import published
 from fpkd.pipeline.inputs import SAMPLE_RATE
 from fpkd.synthetic.portraits import Actor, draw_face
 from fpkd.synthetic.script import LINES

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fpkd.errors import FpkdError, IncompleteError
+from fpkd.core.errors import FpkdError, IncompleteError
+from fpkd.core.log import Log
 from fpkd.heads.fit import FitResult, fit
-from fpkd.heads.runs import free_name
+from fpkd.heads.run import free_name
 from fpkd.pipeline.extract import ExtractResult, extract
-from fpkd.pipeline.faces.support import require_face_support
-from fpkd.prediction.predict import predict
-from fpkd.prediction.results import Prediction
-from fpkd.reporter import Reporter
+from fpkd.pipeline.faces.blazeface import require_face_support
+from fpkd.prediction.outputs import Prediction
+from fpkd.predictor import predict
 from fpkd.reports.run import report
 
 
@@ -39,7 +39,7 @@ def demo(
     folder = Path(folder).expanduser()
     corpus, cache = folder / "synthetic-iemocap", folder / "cache"
     if not corpus.exists():
-        Reporter(quiet=quiet).notice(f"Generating a synthetic corpus in {corpus}.")
+        Log(quiet=quiet).notice(f"Generating a synthetic corpus in {corpus}.")
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             write_iemocap(Path(scratch, "corpus"))

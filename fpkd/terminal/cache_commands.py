@@ -7,8 +7,7 @@ import typer
 from typer import Option
 
 from fpkd.terminal import summaries
-from fpkd.terminal.calling import call
-from fpkd.terminal.options import CACHE, CacheOption, DebugOption, JsonOption, ModalitiesOption, WhichOption
+from fpkd.terminal.commands import CACHE, CacheOption, DebugOption, JsonOption, ModalitiesOption, WhichOption, call
 
 DeleteOption = Annotated[bool, Option("--delete", help="Delete. Without this, only show what would go.")]
 
@@ -39,9 +38,13 @@ def prune(
 
 @cache_app.command()
 def forget(
-    speaker: Annotated[str | None, Option(metavar="NAME", help="The speaker to forget, in any case.")] = None,
-    dialogue: Annotated[str | None, Option(metavar="NAME", help="Or the dialogue to forget.")] = None,
-    dataset: Annotated[str | None, Option(metavar="NAME", help="Where that name means them. All if unset.")] = None,
+    speaker: Annotated[
+        str | None, Option(metavar="NAME", help="The speaker to forget. Letter case does not matter.")
+    ] = None,
+    dialogue: Annotated[str | None, Option(metavar="NAME", help="The dialogue to forget.")] = None,
+    dataset: Annotated[
+        str | None, Option(metavar="NAME", help="Forget them in this dataset only. By default in all.")
+    ] = None,
     cache: CacheOption = CACHE,
     runs: Annotated[Path, Option(metavar="DIR", help="Where to look for runs to refit.")] = Path("runs"),
     delete: DeleteOption = False,

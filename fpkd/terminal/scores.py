@@ -7,9 +7,8 @@ import shlex
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from fpkd.reporter import counted
-from fpkd.terminal.predictions import prediction_tables
-from fpkd.terminal.summaries import extraction_tables
+from fpkd.core.log import counted
+from fpkd.terminal.summaries import extraction_tables, prediction_tables
 from fpkd.terminal.tables import Cell, Interval, Spread, Table
 
 if TYPE_CHECKING:
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
     from fpkd.heads.experiments.evaluate import Evaluation
     from fpkd.heads.experiments.sweep import SweepResult
     from fpkd.heads.fit import FitResult
-    from fpkd.heads.metrics import Scores
+    from fpkd.heads.scoring.metrics import Scores
     from fpkd.synthetic.demo import DemoResult
 
 METRICS = {

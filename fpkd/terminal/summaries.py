@@ -1,29 +1,44 @@
-"""What `extract` and the `cache` commands print."""
+"""What `extract`, `predict`, the pages and the `cache` commands print."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from fpkd.reporter import counted
-from fpkd.terminal.tables import Table
+from fpkd.core.log import counted
+from fpkd.terminal.tables import Cell, Table
 
 if TYPE_CHECKING:
-    from fpkd.cache.forget import Forgetting
-    from fpkd.cache.prune import Pruning
-    from fpkd.cache.verify import Verification
+    from fpkd.cache.maintenance.forget import Forgetting
+    from fpkd.cache.maintenance.prune import Pruning
+    from fpkd.cache.maintenance.verify import Verification
     from fpkd.pipeline.extract import ExtractResult
+    from fpkd.prediction.outputs import Prediction
+
+
+NO_LABEL = "(no label)"
+LANGUAGE = "Whisper's, from"
 
 
 def extraction_tables(result: ExtractResult) -> list[Table]:
     size = f"{counted(result.turns, 'turn')}, {result.seconds:.1f} s"
     fresh = result.pending or result.encoded
-    listed = [f"The masked turns are listed in {result.masked_list}"] if result.masked_list else []
+    listed = [f"The absences are listed in {result.masked_list}"] if result.masked_list else []
     table = Table(
-        ["modality", "to encode" if result.pending else "encoded", "reused", "masked"],
-        [[modality, fresh[modality], result.reused[modality], result.missing[modality]] for modality in fresh],
+        ["modality", "to encode" if result.pending else "encoded", "reused", "absent", "empty cells"],
+        [
+            [
+                modality,
+                fresh[modality],
+                result.reused[modality],
+                result.missing[modality],
+                result.empty_cells.get(modality) or None,
+            ]
+            for modality in fresh
+        ],
         [f"{result.dataset} with the {result.encoders} encoders: {size}"],
-        masked_lines(result.causes) + listed,
+        absence_lines(result.causes) + listed,
     )
     return [table]
 
@@ -35,7 +50,14 @@ def cache_tables(info: Mapping[str, Any]) -> list[Table]:
         protocol = f", protocol {extraction['protocol']}" if extraction["protocol"] else ""
         modalities = extraction["modalities"]
         rows = [
-            [name, m["present"], m["fingerprint"]["model"], m["fingerprint"]["precision"], sizes.get(m["store"], 0.0)]
+            [
+                name,
+                m["present"],
+                m["layout"],
+                m["fingerprint"]["model"],
+                m["fingerprint"]["precision"],
+                sizes.get(m["store"], 0.0),
+            ]
             for name, m in modalities.items()
         ]
         above = [
@@ -43,8 +65,10 @@ def cache_tables(info: Mapping[str, Any]) -> list[Table]:
             f"{counted(extraction['turns'], 'turn')} ({extraction['labelled']:,} labelled) in "
             f"{counted(extraction['dialogues'], 'dialogue')}{protocol}. Classes: {', '.join(extraction['classes'])}",
         ]
-        below = masked_lines({name: modality["missing"] for name, modality in modalities.items()})
-        tables.append(Table(["modality", "turns", "model", "precision", "MB in its store"], rows, above, below))
+        below = absence_lines({name: modality["missing"] for name, modality in modalities.items()})
+        tables.append(
+            Table(["modality", "turns", "layout", "model", "precision", "MB in its store"], rows, above, below)
+        )
     total = f"{info['cache']}: {info['bytes'] / 1e6:,.1f} MB of features in format {info['format']}"
     unused = [[f"features/{store['name']}", sizes[store["name"]]] for store in info["stores"] if not store["in_use"]]
     return [*tables, Table(["in no finished extraction", "MB"], unused, [total], _unfinished(info["unfinished"]))]
@@ -91,9 +115,47 @@ def _unfinished(names: list[str]) -> list[str]:
     return [f"Unfinished: {name}" for name in names]
 
 
-def masked_lines(causes: Mapping[Any, Mapping[str, int]]) -> list[str]:
+def absence_lines(causes: Mapping[Any, Mapping[str, int]]) -> list[str]:
     return [
-        f"Masked in {modality}: " + ", ".join(f"{cause} {count:,}" for cause, count in counts.items())
+        f"Absent in {modality}: " + ", ".join(f"{cause} {count:,}" for cause, count in counts.items())
         for modality, counts in causes.items()
         if counts
     ]
+
+
+def prediction_tables(result: Prediction) -> list[Table]:
+    """Every turn or, where they went to a file, how many have each emotion."""
+    turns = result.turns
+    dialogues = len({turn.dialogue for turn in turns})
+    if result.out:
+        table = Table(["emotion", "turns"], Counter(turn.emotion or NO_LABEL for turn in turns).most_common())
+    else:
+        rows: list[list[Cell]] = [
+            [
+                *(turn.id, _time(turn.start), _time(turn.end), turn.speaker or None, turn.emotion or NO_LABEL),
+                *(turn.confidence, "+".join(turn.modalities), turn.transcribed_from, turn.text or None),
+            ]
+            for turn in turns
+        ]
+        table = Table(["id", "start", "end", "speaker", "emotion", "confidence", "modalities", LANGUAGE, "text"], rows)
+    table.above = [f"{result.run}: {counted(len(turns), 'turn')} in {counted(dialogues, 'dialogue')}"]
+    table.below = absence_lines({m: Counter(t.masked[m] for t in turns if m in t.masked) for m in result.modalities})
+    table.below += [f"Left out {name}: {why}" for name, why in result.failed.items()]
+    table.below += [f"Wrote {result.out}"] if result.out else []
+    return [table]
+
+
+def _time(seconds: float | None) -> str | None:
+    if seconds is None:
+        return None
+    minutes, tenths = divmod(round(10 * seconds), 600)
+    return f"{minutes}:{tenths / 10:04.1f}"
+
+
+def report_tables(result: Mapping[str, Any]) -> list[Table]:
+    return [Table([], [], [f"Wrote {result['file']}"])]
+
+
+def faces_tables(result: Mapping[str, Any]) -> list[Table]:
+    above = f"Wrote {result['file']}: {counted(result['turns'], 'turn')}, {result['with_face']:,} with a face"
+    return [Table(["no face", "turns"], list(result["masked"].items()), [above])]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from fpkd.spreadsheet import write_rows
+from fpkd.core.spreadsheet import write_rows
 
 Format = Literal["terminal", "markdown", "csv", "latex"]
 STYLES = {"terminal": "simple", "markdown": "pipe", "latex": "latex_booktabs"}

@@ -4,16 +4,16 @@ import csv
 import dataclasses
 
 import numpy as np
-import torch
 
 import fpkd
-from fpkd.cache.features import Absent, Cause, Feature, digest
 from fpkd.cache.folder import Cache
 from fpkd.cache.index import Column, Index, Source
-from fpkd.cache.turn import Turn
-from fpkd.heads.batches import Dialogues
-from fpkd.heads.runs import open_run
-from fpkd.heads.scaling import scaled
+from fpkd.core.features import Absent, Cause, Feature
+from fpkd.core.files import digest
+from fpkd.core.turns import Turn
+from fpkd.heads.run import Run
+from fpkd.pipeline.imported import read_imported
+from fpkd.pipeline.plan import ImportPlan
 
 SHAPES = {"text": (2, 64), "audio": (3, 64), "video": (4, 4, 64)}
 # Like an encoder, a planted fact moves every dimension a little. There is one pattern for each class, and one spare.
@@ -29,6 +29,7 @@ class Made:
     labels: np.ndarray
     values: dict
     absent: dict
+    measures: dict = dataclasses.field(default_factory=dict)  # imported, by modality
 
     def plant(self, modality, where=(), *, labels=None, strength=1):
         """Adds the class's pattern to `values[turn][where]`."""
@@ -58,6 +59,10 @@ class Made:
             for shard in range(shards):  # as after an extraction, neighbouring turns lie in different ones
                 store.write({key: Feature(row) for key, row in pairs[shard::shards] if isinstance(key, str)})
             columns[modality] = Column(fingerprint, {"model": "noise"}, {}, entries)
+        for modality, values in self.measures.items():
+            plan = ImportPlan.of(read_imported(modality, ([turn.id for turn in self.turns], values)), self.turns, cache)
+            plan.store_all()
+            columns[modality] = plan.column({})
         source = source or Source("manifest", "made.csv", sorted({turn.label for turn in self.turns if turn.label}))
         Index(dataset, "noise", source, self.turns, columns).write(cache.index_path(dataset, "noise"))
         return folder
@@ -79,12 +84,10 @@ def make(dialogues=40, length=6, modalities=tuple(SHAPES), *, splits=True, seed=
     return Made(turns, labels, {m: rng.normal(size=(len(turns), *SHAPES[m])) for m in modalities}, {})
 
 
-def reloaded(run):
-    """A run's first head, and the default cache's turns as that head sees them."""
-    run, extraction = open_run(run), fpkd.open_cache()
-    trained = run.load(run.record["heads"][0])
-    inputs = {m: scaled(m, extraction.features(m), scaler) for m, scaler in trained.scalers.items()}
-    return trained, Dialogues(extraction.turns, inputs, run.settings, torch.device("cpu"))
+def predicted(run, turns):
+    """The first seed's probabilities for those turns of the default cache."""
+    extraction = fpkd.open_cache()
+    return Run.load(run).predict(extraction.turns, extraction, turns).by_seed[0, turns]
 
 
 def read_csv(path):

@@ -11,8 +11,8 @@ import av
 import cv2
 import numpy as np
 
-from fpkd.cache.features import Absent
-from fpkd.cache.turn import Clip
+from fpkd.core.features import Absent
+from fpkd.core.turns import Clip
 from fpkd.pipeline.faces.tracking import Track
 from fpkd.pipeline.inputs import Picture
 from fpkd.pipeline.media.frames import read_frames

@@ -1,30 +1,20 @@
 """`fpkd ablate`: the paper's Table 3, and what distillation, context and each modality add."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fpkd.cache.folder import DEFAULT_CACHE
-from fpkd.cache.turn import MODALITIES, Modality
+from fpkd.core.log import Log
+from fpkd.core.modalities import Modality
+from fpkd.heads.data.dataset import FitData, open_data
 from fpkd.heads.experiments.compare import Difference, compare
-from fpkd.heads.fit import FitResult, fit_problem
-from fpkd.heads.metrics import Scores
-from fpkd.heads.models import WITH_STUDENTS
-from fpkd.heads.problem import Problem, open_problem
-from fpkd.heads.runs import new_run, write_metrics
+from fpkd.heads.fit import FitResult, fit_data
+from fpkd.heads.models import unused_settings
+from fpkd.heads.run import new_folder, write_metrics
+from fpkd.heads.scoring.metrics import Scores
 from fpkd.heads.settings import FitSettings, gather_settings
-from fpkd.reporter import Reporter
-
-SUBSETS: dict[str, tuple[Modality, ...]] = {
-    "all modalities": MODALITIES,
-    "no audio": ("text", "video"),
-    "no video": ("text", "audio"),
-    "no text": ("audio", "video"),
-    "text alone": ("text",),
-    "audio alone": ("audio",),
-    "video alone": ("video",),
-}
 
 
 class Variant(NamedTuple):
@@ -69,16 +59,16 @@ def ablate(
     **overrides: Any,
 ) -> AblationResult:
     """Takes the arguments of `fit`, and makes one run a row. The first has everything that the cache offers."""
-    settings, reporter = gather_settings(config, overrides), Reporter(quiet=quiet)
-    problem = open_problem(cache, dataset, encoders, settings, device, reporter)
-    variants = list(_variants(problem, settings))
-    with new_run(out, f"{problem.index.dataset}-ablate") as folder:
+    settings, log = gather_settings(config, overrides), Log(quiet=quiet)
+    data = open_data(cache, dataset, encoders, settings, device, log)
+    variants = list(_variants(data, settings))
+    with new_folder(out, f"{data.index.dataset}-ablate") as folder:
         fits: dict[str, FitResult] = {}
         for name, modalities, changes, obstacle in variants:
             if not obstacle:
                 run = folder / name.replace(" ", "-").lower()
-                fits[name] = fit_problem(
-                    problem.only(modalities), settings.model_copy(update=changes), run, reporter, name
+                fits[name] = fit_data(
+                    replace(data, modalities=modalities), settings.model_copy(update=changes), run, log, name
                 )
         first = next(iter(fits.values()))
         rows = [
@@ -89,7 +79,7 @@ def ablate(
                 fitted.dev,
                 fitted.test,
                 None if fitted is first else compare(first.run, fitted.run).runs[1].difference,
-                fitted.paper.counterpart if fitted.paper and settings.head in WITH_STUDENTS else None,
+                fitted.paper.counterpart if fitted.paper and "beta" not in unused_settings(settings.head) else None,
             )
             for name, fitted in fits.items()
         ]
@@ -102,20 +92,31 @@ def ablate(
     return result
 
 
-def _variants(problem: Problem, settings: FitSettings) -> Iterator[Variant]:
-    have = tuple(problem.features)
+def _variants(data: FitData, settings: FitSettings) -> Iterator[Variant]:
+    have = data.modalities
+    yield Variant("all modalities", have, {}, None)
+    for modality in have if len(have) > 2 else ():
+        yield Variant(f"no {modality}", tuple(other for other in have if other != modality), {}, None)
+    for modality in have if len(have) > 1 else ():
+        yield Variant(f"{modality} alone", (modality,), {}, None)
 
-    def lacking(*needs: Modality) -> str | None:
-        absent = [modality for modality in needs if modality not in have]
-        return f"no {' or '.join(absent)} features" if absent else None
+    def obstacle(setting: str, is_idle: bool, why: str) -> str | None:
+        return (
+            f"the {settings.head} head has none"
+            if setting in unused_settings(settings.head)
+            else why
+            if is_idle
+            else None
+        )
 
-    for name, modalities in SUBSETS.items():
-        yield Variant(name, modalities, {}, lacking(*modalities))
-    no_part = None if settings.head in WITH_STUDENTS else f"the {settings.head} head has none"
-    no_student = "no audio or video features" if have == ("text",) else None
-    no_context = (
-        "every dialogue is one turn" if len({t.dialogue for t in problem.turns}) == len(problem.turns) else None
+    has_tokens = any(data.index.columns[modality].layout == "tokens" for modality in have)
+    is_untaught = settings.teacher not in have or len(have) == 1
+    are_alone = len({turn.dialogue for turn in data.turns}) == len(data.turns)
+    yield Variant("no FPA", have, {"fpa": False}, obstacle("fpa", not has_tokens, "no modality has frames and regions"))
+    yield Variant(
+        "no distillation",
+        have,
+        {"beta": 0.0},
+        obstacle("beta", is_untaught, f"it needs {settings.teacher} and a student"),
     )
-    yield Variant("no FPA", have, {"fpa": False}, no_part or lacking("video"))
-    yield Variant("no distillation", have, {"beta": 0.0}, no_part or lacking("text") or no_student)
-    yield Variant("no context", have, {"context": 0}, no_context)
+    yield Variant("no context", have, {"context": 0}, obstacle("context", are_alone, "every dialogue is one turn"))

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from fpkd.errors import FpkdError, require_choice
-from fpkd.heads.bootstrap import INTERVAL, resampled, tallies_by
-from fpkd.heads.metrics import Scores, f1_of, score
-from fpkd.heads.predictions import Scored, read_scored
-from fpkd.reporter import counted
+from fpkd.core.errors import FpkdError, require_choice
+from fpkd.core.log import counted
+from fpkd.heads.run import StoredPredictions
+from fpkd.heads.scoring.intervals import INTERVAL, resampled, tallies_by
+from fpkd.heads.scoring.metrics import Scores, f1_of, score
 
 RESAMPLES = 5000
 
@@ -44,32 +44,33 @@ def compare(*runs: str | Path, split: str | None = None) -> Comparison:
     if len(runs) < 2:
         raise FpkdError("Give at least two runs to compare.")
     folders = [Path(run).expanduser() for run in runs]
-    split = split or ("test" if read_scored(folders[0], "test").turns else "dev")
+    stored = [StoredPredictions.load(folder) for folder in folders]
+    split = split or ("test" if any(turn.split == "test" for turn in stored[0].turns) else "dev")
     require_choice("split", split, ("dev", "test"))
-    scored = [read_scored(folder, split) for folder in folders]
+    scored = [run.only(split) for run in stored]
     for folder, other in zip(folders, scored, strict=True):
         if not other.turns:
             raise FpkdError(f"{folder} has no predictions for {split}. With folds, a run keeps those for test alone.")
         _require_same_turns(folders[0], scored[0], folder, other)
 
-    names, dialogue = np.unique([dialogue for _, dialogue, _ in scored[0].turns], return_inverse=True)
-    truths = [np.array([run.classes.index(label) for _, _, label in run.turns]) for run in scored]
-    by_dialogue = (tallies_by(dialogue, truth, run.probabilities) for run, truth in zip(scored, truths, strict=True))
+    names, dialogue = np.unique([turn.dialogue for turn in scored[0].turns], return_inverse=True)
+    truths = [np.array([run.classes.index(str(turn.label)) for turn in run.turns]) for run in scored]
+    by_dialogue = (tallies_by(dialogue, truth, run.by_seed) for run, truth in zip(scored, truths, strict=True))
     drawn = [f1_of(resampled(sums, RESAMPLES))[1].mean(1) for sums in by_dialogue]
-    scores = [score(truth, run.probabilities, run.classes) for run, truth in zip(scored, truths, strict=True)]
+    scores = [score(truth, run.by_seed, run.classes) for run, truth in zip(scored, truths, strict=True)]
 
     def difference(place: int) -> Difference:
         low, high = np.percentile(drawn[place] - drawn[0], INTERVAL)
         return Difference(scores[place].weighted_f1 - scores[0].weighted_f1, float(low), float(high))
 
     compared = [
-        ComparedRun(folder, len(scored[place].probabilities), scores[place], difference(place) if place else None)
+        ComparedRun(folder, len(scored[place].by_seed), scores[place], difference(place) if place else None)
         for place, folder in enumerate(folders)
     ]
     return Comparison(split, len(dialogue), len(names), compared)
 
 
-def _require_same_turns(first_name: Path, first: Scored, name: Path, other: Scored) -> None:
+def _require_same_turns(first_name: Path, first: StoredPredictions, name: Path, other: StoredPredictions) -> None:
     if other.turns != first.turns:
         shared = len(set(first.turns) & set(other.turns))
         raise FpkdError(

@@ -1,35 +1,27 @@
 """`fpkd evaluate`: score a trained run on a cached data set."""
 
-import functools
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
+from numpy.typing import NDArray
 
 from fpkd.cache.folder import DEFAULT_CACHE, Cache
 from fpkd.cache.index import Index
 from fpkd.cache.reading import Extraction
-from fpkd.cache.turn import SPLITS, Modality, Turn, label_numbers
-from fpkd.devices import choose_device
-from fpkd.errors import FpkdError, require_choice
-from fpkd.heads.batches import Dialogues
-from fpkd.heads.ensemble import head_input
-from fpkd.heads.labels import IGNORE, mapped, relabel
-from fpkd.heads.metrics import Scores, score
-from fpkd.heads.predictions import Predictions
-from fpkd.heads.problem import report_left_out
-from fpkd.heads.runs import Run, new_run, open_run, turn_identities, write_metrics
-from fpkd.heads.scaling import Scaler
+from fpkd.core.devices import choose_device
+from fpkd.core.errors import FpkdError, require_choice
+from fpkd.core.log import Log, counted
+from fpkd.core.modalities import IMPORTED, Modality
+from fpkd.core.turns import SPLITS, Indices, Turn, label_numbers
+from fpkd.heads.data.dataset import report_left_out
+from fpkd.heads.data.labels import IGNORE, mapped, relabel
+from fpkd.heads.run import Role, Run, new_folder, write_metrics, write_predictions
+from fpkd.heads.scoring.metrics import Scores, score
 from fpkd.heads.settings import gather_settings
-from fpkd.heads.shards import Shards
-from fpkd.heads.splits import Places
-from fpkd.heads.training import FUSED
-from fpkd.reporter import Reporter, counted
 
-HARMLESS = ("precision",)  # half precision agrees with float32
 OWN_TEST = "the run's own test turns"
 
 
@@ -60,114 +52,86 @@ def evaluate(
     quiet: bool = False,
 ) -> Evaluation:
     """Scores `split`: by default the test split, or all turns where there is none. A seed averages its folds' heads."""
-    asked = gather_settings(None, {"modalities": modalities, "label_map": label_map})
-    trained, reporter, where = open_run(run), Reporter(quiet=quiet), choose_device(device)
-    extraction = _open(Cache(cache), dataset, encoders, trained)
+    asked = gather_settings(None, {"label_map": label_map}).label_map
+    fitted, log = Run.load(run, str(choose_device(device))), Log(quiet=quiet)
+    extraction = _open(Cache(cache), dataset, encoders, fitted)
     index = extraction.index
-    index.require_current()
-    features = _features(extraction, trained, asked.modalities, reporter)
+    present = _present(extraction, fitted, modalities, log)
+    index.require_current(present)
 
     # The run's own map comes first. The one given here then applies to the data's classes and to the run's alike.
-    own, run_classes = trained.settings.label_map, trained.record["classes"]
-    for name in asked.label_map:
-        require_choice("class in the label map", name, list(dict.fromkeys([*extraction.classes, *run_classes])))
-    mapping = {name: mapped(mapped(name, own), asked.label_map) or IGNORE for name in extraction.classes}
-    relabelled = relabel(index.turns, extraction.classes, mapping)
-    classes = relabel([], run_classes, asked.label_map).classes
-    merge = np.array([[mapped(old, asked.label_map) == new for new in classes] for old in run_classes], np.float32)
+    for name in asked:
+        require_choice("class in the label map", name, list(dict.fromkeys([*extraction.classes, *fitted.classes])))
+    mapping = {name: mapped(mapped(name, fitted.settings.label_map), asked) or IGNORE for name in extraction.classes}
+    turns, classes = relabel(index.turns, extraction.classes, mapping).turns, relabel([], fitted.classes, asked).classes
+    merge = np.array([[mapped(old, asked) == new for new in classes] for old in fitted.classes], np.float32)
 
-    description, by_fold = _choose_turns(index, trained, split)
+    description, by_fold = _choose_turns(index, fitted, split)
     chosen = np.unique(np.concatenate(by_fold))
-    left_out = relabel([index.turns[place] for place in chosen], [], mapping).left_out
-    report_left_out(left_out, reporter)
-    scored = np.array([place for place in chosen if relabelled.turns[place].label], np.intp)
-    _require_known_classes([relabelled.turns[place] for place in scored], classes, index.dataset)
+    left_out = relabel([index.turns[turn] for turn in chosen], [], mapping).left_out
+    report_left_out(left_out, log)
+    scored = np.array([turn for turn in chosen if turns[turn].label], np.intp)
+    _require_known_classes([turns[turn] for turn in scored], classes, index.dataset)
     if description != OWN_TEST:
-        identities, seen = turn_identities(index), set(trained.record["seen"])
-        if overlap := sum(identities[place] in seen for place in scored):
-            reporter.notice(f"Scored here and also in the run's train or dev, by content: {counted(overlap, 'turn')}.")
+        identities, seen = index.identities(), set(fitted.record.seen)
+        if overlap := sum(identities[turn] in seen for turn in scored):
+            log.notice(f"Scored here and also in the run's train or dev, by content: {counted(overlap, 'turn')}.")
 
-    def read(modality: Modality, scaler: Scaler, turns: Places) -> tuple[torch.Tensor, torch.Tensor]:
-        return head_input(
-            modality, scaler, features[modality].read(turns) if modality in features else None, len(turns)
-        )
-
-    predictions = Predictions(relabelled.turns, classes, trained.settings.seeds)
-    for entry in trained.record["heads"]:
-        head = trained.load(entry)
-        head.head.to(where)
-        inputs = {modality: functools.partial(read, modality, scaler) for modality, scaler in head.scalers.items()}
-        dialogues = Dialogues(index.turns, inputs, trained.settings, where)
-        places = by_fold[entry["fold"] - 1]
-        merged = head.predict(dialogues, places, run_classes)[FUSED] @ merge + 1e-12
-        seed = entry["seed"] - trained.settings.first_seed
-        predictions.add(seed, places, merged / merged.sum(1, keepdims=True), "test", None)
-
-    scores = score(label_numbers(relabelled.turns, classes)[scored], predictions.of(scored), classes)
+    by_seed = fitted.predict(turns, extraction, dict(enumerate(by_fold, 1)), modalities=present).by_seed @ merge + 1e-12
+    by_seed /= by_seed.sum(2, keepdims=True)
+    scores = score(label_numbers(turns, classes)[scored], by_seed[:, scored], classes)
     folder = Path(out).expanduser() if out else None
     result = Evaluation(
-        str(run),
-        index.dataset,
-        description,
-        list(features),
-        trained.settings.seeds,
-        left_out,
-        scores,
-        folder,
-        reporter.notices,
+        str(run), index.dataset, description, list(present), len(by_seed), left_out, scores, folder, log.notices
     )
     if folder:
-        with new_run(folder, "evaluation"):
-            predictions.write(folder, {modality: feature.present for modality, feature in features.items()})
+        with new_folder(folder, "evaluation"):
+            write_predictions(
+                folder, turns, dict.fromkeys(chosen.tolist(), Role("test", None)), by_seed, classes, present
+            )
             write_metrics(folder, result)
     return result
 
 
 def _open(cache: Cache, dataset: str | Path, encoders: str | Path | None, run: Run) -> Extraction:
     """Of several extractions of the dataset, the one with the run's encoders' name."""
-    if encoders is None and cache.matching(dataset, run.record["encoders"]):
-        encoders = run.record["encoders"]
+    if encoders is None and cache.matching(dataset, run.record.encoders):
+        encoders = run.record.encoders
     return Extraction(cache, cache.find(dataset, encoders))
 
 
-def _features(
-    extraction: Extraction, run: Run, asked: tuple[Modality, ...] | None, reporter: Reporter
-) -> dict[Modality, Shards]:
-    index, trained_on = extraction.index, run.settings.modalities or ()
-    for modality in asked or ():
-        require_choice("modality of this run", modality, trained_on)
-    features = {}
-    for modality in asked or trained_on:
-        if asked or modality in index.columns:
-            feature = Shards(extraction, modality)
-            _require_same_encoder(modality, index, run)
-            if feature.present.any():
-                features[modality] = feature
-    if not features:
-        raise FpkdError(f"The run needs {' or '.join(trained_on)}, and {index.dataset} has no such features.")
-    if lacking := [modality for modality in asked or trained_on if modality not in features]:
-        reporter.notice(f"{index.dataset} has no {' or '.join(lacking)}, so the run predicts without.")
-    return features
+def _present(
+    extraction: Extraction, run: Run, asked: str | Iterable[str] | None, log: Log
+) -> dict[Modality, NDArray[np.bool_]]:
+    """The run's modalities that the dataset has, and which turns have each."""
+    dataset, chosen, present = extraction.index.dataset, run.chosen(asked), {}
+    for modality in chosen:
+        if not (asked or modality in extraction.modalities):
+            continue
+        if difference := run.record.features[modality].difference(extraction.column(modality)):
+            name, ours, theirs = difference
+            advice = f"Extract {dataset} with the run's encoders ({run.record.encoders})"
+            if run.record.features[modality].input == IMPORTED:
+                advice = "Import features with the run's shape, and its columns in the same order"
+            raise FpkdError(
+                f"The {modality} features of {dataset} come from other encoders than the run's: {name} is "
+                f"{theirs} there, and {ours} in the run.\n{advice}."
+            )
+        if (has := extraction.present(modality)).any():
+            present[modality] = has
+    if not present:
+        raise FpkdError(f"The run needs {' or '.join(chosen)}, and {dataset} has no such features.")
+    if absent := [modality for modality in chosen if modality not in present]:
+        log.notice(f"{dataset} has no {' or '.join(absent)}, so the run predicts without.")
+    return present
 
 
-def _require_same_encoder(modality: Modality, index: Index, run: Run) -> None:
-    column, facts = index.columns[modality], run.record["features"][modality]
-    theirs, ours = column.settings | column.fingerprint, facts["settings"] | facts["fingerprint"]
-    if changed := [name for name in ours | theirs if name not in HARMLESS and ours.get(name) != theirs.get(name)]:
-        name = changed[0]
-        raise FpkdError(
-            f"The {modality} features of {index.dataset} come from other encoders than the run's: {name} is "
-            f"{theirs.get(name)} there, and {ours.get(name)} in the run.\n"
-            f"Extract {index.dataset} with the run's encoders ({run.record['encoders']})."
-        )
-
-
-def _choose_turns(index: Index, run: Run, split: str | None) -> tuple[str, list[Places]]:
+def _choose_turns(index: Index, run: Run, split: str | None) -> tuple[str, list[Indices]]:
     """What they are, and those that each fold's heads predict. On its own data, no head meets a turn that it saw."""
-    folds = run.record["folds"]
+    folds = run.record.folds
     places = {turn.id: place for place, turn in enumerate(index.turns)}
-    own = [[places.get(name, -1) for name in fold["test"]] for fold in folds]
-    if split is None and index.dataset == run.record["dataset"] and all(test and min(test) >= 0 for test in own):
+    own = [[places.get(name, -1) for name in fold.test] for fold in folds]
+    if split is None and index.dataset == run.record.dataset and all(test and min(test) >= 0 for test in own):
         return OWN_TEST, [np.array(test, np.intp) for test in own]
     split = split or ("test" if any(turn.split == "test" for turn in index.turns) else "all")
     require_choice("split", split, [*SPLITS, "all"])

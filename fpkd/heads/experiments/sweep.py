@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +13,17 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
-from fpkd.cache.features import digest
 from fpkd.cache.folder import DEFAULT_CACHE
 from fpkd.cache.index import plain_name
-from fpkd.errors import FpkdError
-from fpkd.heads.models import WITH_STUDENTS
-from fpkd.heads.problem import Lesson, Problem, open_problem
-from fpkd.heads.runs import RUNS
+from fpkd.core.errors import FpkdError
+from fpkd.core.files import digest
+from fpkd.core.log import Log, counted
+from fpkd.heads.data.dataset import FitData, TrainingSet, open_data
+from fpkd.heads.models import unused_settings
+from fpkd.heads.record import Record
+from fpkd.heads.run import RUNS, Run
 from fpkd.heads.settings import FitSettings, gather_settings, write_settings
-from fpkd.heads.training import DivergedError
-from fpkd.heads.trials import dev_scores, trials
-from fpkd.reporter import Reporter, counted
+from fpkd.heads.training.loop import DivergedError, Trainer, dev_probabilities, dev_scores
 
 JOURNAL = "study.jsonl"
 SPACE: dict[str, BaseDistribution] = {
@@ -70,44 +70,45 @@ def sweep(
     """Goes on until the study has `trials`. Settings in `config` and `overrides` are held, and the rest searched."""
     if trials < 1:
         raise FpkdError(f"--trials must be 1 or more, not {trials}.")
-    settings, reporter = gather_settings(config, overrides), Reporter(quiet=quiet)
-    problem = open_problem(cache, dataset, encoders, settings, device, reporter)
-    space = _space(problem, settings)
-    if len(problem.division.folds) > 1:
-        reporter.notice("One fold's dev turns are another's test turns, so later fold scores are development figures.")
+    settings, log = gather_settings(config, overrides), Log(quiet=quiet)
+    data = open_data(cache, dataset, encoders, settings, device, log)
+    space = _space(data, settings)
+    if len(data.splits.folds) > 1:
+        log.notice("One fold's dev turns are another's test turns, so later fold scores are development figures.")
 
-    @functools.lru_cache(1 if len(problem.division.folds) == 1 else 0)  # two would hold the features twice
-    def lesson(fold: int) -> Lesson:
-        return problem.lesson(problem.division.folds[fold].train, settings)
+    @functools.lru_cache(1 if len(data.splits.folds) == 1 else 0)  # two would hold the features twice
+    def training_set(fold: int) -> TrainingSet:
+        train, dev, _ = data.splits.folds[fold - 1]
+        return data.training_set(train, dev, settings)
 
-    name = _study_name(problem, settings)
-    folder = Path(out).expanduser() if out else RUNS / plain_name(f"{problem.index.dataset}-sweep-{name[:8]}")
+    record = data.record(settings)
+    name = _study_name(data, record, settings)
+    folder = Path(out).expanduser() if out else RUNS / plain_name(f"{data.index.dataset}-sweep-{name[:8]}")
     with _study(folder, name) as study:
         if resumed := len(_done(study)):
-            reporter.notice(f"Resuming {folder} after {counted(resumed, 'trial')}.")
+            log.notice(f"Resuming {folder} after {counted(resumed, 'trial')}.")
         else:
             study.enqueue_trial({setting: getattr(settings, setting) for setting in space})
-        with reporter.progress("sweep", max(0, trials - resumed), "trial") as bar:
+        with log.progress("sweep", max(0, trials - resumed), "trial") as bar:
             for number in range(resumed, trials):
                 study.sampler = optuna.samplers.TPESampler(seed=number)  # so that a resumed sweep goes the same way
                 trial = study.ask(space)
-                study.tell(trial, _dev_score(problem, lesson, settings.model_copy(update=trial.params)))
+                tried = record.model_copy(update={"settings": record.settings.model_copy(update=trial.params)})
+                study.tell(trial, _dev_score(Run(folder, tried, str(data.device)), data, training_set))
                 bar.update()
         found = [SweepTrial(number, t.value or 0, t.params) for number, t in enumerate(_done(study), 1)]
 
     found.sort(key=lambda trial: -trial.dev_weighted_f1)
     write_settings(folder / "best.toml", settings.model_copy(update=found[0].settings))
-    return SweepResult(folder / "best.toml", problem.index.dataset, problem.index.encoders, Path(cache), resumed, found)
+    return SweepResult(folder / "best.toml", data.index.dataset, data.index.encoders, Path(cache), resumed, found)
 
 
-def _space(problem: Problem, settings: FitSettings) -> dict[str, BaseDistribution]:
-    idle = set(settings.model_fields_set)
-    if settings.head not in WITH_STUDENTS or "text" not in problem.features or len(problem.features) == 1:
+def _space(data: FitData, settings: FitSettings) -> dict[str, BaseDistribution]:
+    idle = {*settings.model_fields_set, *unused_settings(settings.head)}
+    if len(data.modalities) == 1:
+        idle |= {"beta", "modality_dropout"}
+    if settings.teacher not in data.modalities:
         idle.add("beta")
-    if settings.head != "fpkd" or len(problem.features) == 1:
-        idle.add("modality_dropout")
-    if settings.head == "linear":
-        idle |= {"width", "dropout"}
     if 64 % settings.attention_heads:
         idle.add("width")
     if not (space := {name: values for name, values in SPACE.items() if name not in idle}):
@@ -115,14 +116,14 @@ def _space(problem: Problem, settings: FitSettings) -> dict[str, BaseDistributio
     return space
 
 
-def _study_name(problem: Problem, settings: FitSettings) -> str:
+def _study_name(data: FitData, record: Record, settings: FitSettings) -> str:
     """Stands for all that a trial's score depends on, so trials of different questions are never mixed."""
-    features = [(facts["fingerprint"], facts["keys"]) for facts in problem.provenance["features"].values()]
-    learned = np.concatenate([side for fold in problem.division.folds for side in (fold.train, fold.dev)])
-    turns = [(turn.dialogue, turn.speaker) for turn in problem.turns]
-    labels = [problem.turns[place].label for place in learned]
+    features = [(m, facts.fingerprint, facts.keys) for m, facts in record.features.items()]
+    learned = np.concatenate([side for fold in data.splits.folds for side in (fold.train, fold.dev)])
+    turns = [(turn.dialogue, turn.speaker) for turn in data.turns]
+    labels = [data.turns[place].label for place in learned]
     held = sorted(settings.model_fields_set & SPACE.keys())
-    return digest([features, turns, problem.provenance["folds"], labels, settings.model_dump(), held])
+    return digest([features, turns, list(map(asdict, record.folds)), labels, settings.model_dump(), held])
 
 
 @contextlib.contextmanager
@@ -145,12 +146,12 @@ def _done(study: optuna.Study) -> list[FrozenTrial]:
     return study.get_trials(states=[TrialState.COMPLETE])
 
 
-def _dev_score(problem: Problem, lesson: Callable[[int], Lesson], settings: FitSettings) -> float:
+def _dev_score(run: Run, data: FitData, training_set: Callable[[int], TrainingSet]) -> float:
     try:
         by_fold = [
-            [trial.dev for trial in trials(problem, lesson(number), fold.dev, settings).values()]
-            for number, fold in enumerate(problem.division.folds)
+            dev_probabilities(run, data, Trainer(data, training_set(fold), run.settings, fold).tuned_heads())
+            for fold in range(1, len(data.splits.folds) + 1)
         ]
     except DivergedError:
         return 0.0
-    return dev_scores(problem, by_fold).weighted_f1
+    return dev_scores(data, by_fold).weighted_f1

@@ -1,36 +1,42 @@
 """Multi-head attention across a dialogue's turns (eq. 12 to 14), and across one turn's modalities."""
 
 import math
+from typing import Any
 
 import torch
 from torch import nn
 
-from fpkd.heads.batches import Batch
+from fpkd.heads.data.batches import Batch
 
 
 class DialogueAttention(nn.Module):
     """Q and V come from the strong modality, and K from the weak ones.
 
     The paper has one vector a turn, and a softmax over one key is always 1. So the keys are those of this turn and of
-    the earlier ones.
+    the earlier ones. With no weak modality all keys would be equal, and the bias alone decides.
     """
 
     def __init__(self, strong_width: int, weak_width: int, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.query = nn.Linear(strong_width, width, bias=False)
-        self.key = nn.Linear(weak_width, width, bias=False)
+        if weak_width:
+            self.query = nn.Linear(strong_width, width, bias=False)
+            self.key = nn.Linear(weak_width, width, bias=False)
         self.value = nn.Linear(strong_width, width, bias=False)
         self.out = nn.Linear(width, width, bias=False)
 
-    def forward(self, strong: torch.Tensor, weak: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+    def forward(self, strong: torch.Tensor, weak: list[torch.Tensor], bias: torch.Tensor) -> torch.Tensor:
         """`bias`, `[heads or 1, turns, turns]`, is added to the scores, and is minus infinity for a hidden turn."""
-        query, key, value = (
-            part.unflatten(1, (self.heads, -1)).transpose(0, 1)  # [heads, turns, width / heads]
-            for part in (self.query(strong), self.key(weak), self.value(strong))
-        )
-        weights = (query @ key.transpose(1, 2) / math.sqrt(query.shape[-1]) + bias).softmax(-1)
-        fused: torch.Tensor = self.out((weights @ value).transpose(0, 1).flatten(1))
+
+        def by_head(part: torch.Tensor) -> Any:
+            """`[heads, turns, width / heads]`"""
+            return part.unflatten(1, (self.heads, -1)).transpose(0, 1)
+
+        scores = bias
+        if weak:
+            query, key = by_head(self.query(strong)), by_head(self.key(torch.cat(weak, dim=1)))
+            scores = query @ key.transpose(1, 2) / math.sqrt(query.shape[-1]) + bias
+        fused: torch.Tensor = self.out((scores.softmax(-1) @ by_head(self.value(strong))).transpose(0, 1).flatten(1))
         return fused
 
 

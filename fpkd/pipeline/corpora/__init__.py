@@ -1,51 +1,59 @@
 """The readers, and which one a `--dataset` means."""
 
 import os
+import pkgutil
 from pathlib import Path
 
 from fpkd.cache.index import manifest_name
 from fpkd.cache.memo import FileMemo
-from fpkd.errors import FpkdError, require_choice
-from fpkd.pipeline.corpora import iemocap, meld
-from fpkd.pipeline.corpora.corpus import Corpus
+from fpkd.core.errors import FpkdError, require_choice
+from fpkd.pipeline.corpora.corpus import Corpus, Release, Request
 from fpkd.pipeline.corpora.manifest import read_manifest
+from fpkd.pipeline.corpora.meld import CLIP_RULES
 
-USUAL_FOLDERS = {"iemocap": ("IEMOCAP_full_release", "IEMOCAP", "iemocap"), "meld": ("MELD.Raw", "MELD", "meld")}
+CORPORA = {
+    "iemocap": "fpkd.pipeline.corpora.iemocap:RELEASE",
+    "meld": "fpkd.pipeline.corpora.meld:RELEASE",
+}
 
 
 def read_corpus(
-    dataset: str | Path, *, root: str | Path | None, protocol: str | None, meld_clips: str, memo: FileMemo
+    dataset: str | Path,
+    *,
+    root: str | Path | None,
+    protocol: str | None,
+    meld_clips: str,
+    memo: FileMemo,
 ) -> tuple[str, Corpus]:
     """The dataset's name, and its turns."""
     name = str(dataset).lower()
-    require_choice("rule for MELD's clips", meld_clips, meld.CLIP_RULES)
-    if name == "iemocap":
-        require_choice("protocol for IEMOCAP", protocol := protocol or "6-class", iemocap.PROTOCOLS)
-        return name, iemocap.read_iemocap(_release(name, root), protocol)
-    if name == "meld":
-        require_choice("protocol for MELD", protocol := protocol or "emotion", meld.PROTOCOLS)
-        return name, meld.read_meld(_release(name, root), protocol, meld_clips, memo)
+    require_choice("rule for MELD's clips", meld_clips, CLIP_RULES)
+    if name in CORPORA:
+        release: Release = pkgutil.resolve_name(CORPORA[name])
+        require_choice(f"protocol for {name.upper()}", protocol := protocol or release.protocols[0], release.protocols)
+        return name, release.read(Request(_root(name, release, root), protocol, meld_clips, memo))
 
     path = Path(dataset).expanduser()
     if not path.is_file():
         found = "is a folder" if path.is_dir() else "is not a file" if path.exists() else "does not exist"
-        raise FpkdError(f"--dataset takes iemocap, meld or a manifest file, and {path} {found}.")
+        raise FpkdError(f"--dataset takes {', '.join(CORPORA)} or a manifest file, and {path} {found}.")
     if protocol:
-        raise FpkdError("--protocol is for iemocap and meld. A manifest's classes are those in its label column.")
-    return manifest_name(path), read_manifest(path, _folder(root, "--root") if root else None, memo=memo)
+        raise FpkdError(f"--protocol is for {' and '.join(CORPORA)}. A manifest's classes are in its label column.")
+    base = _folder(root, "--root") if root else None
+    return manifest_name(path), read_manifest(path, base, needs_inputs=False, memo=memo)
 
 
-def _release(name: str, root: str | Path | None) -> Path:
+def _root(name: str, release: Release, root: str | Path | None) -> Path:
     variable = f"FPKD_{name.upper()}_ROOT"
     if root:
         return _folder(root, "--root")
     if os.environ.get(variable):
         return _folder(os.environ[variable], f"${variable}")
-    for folder in (Path(parent, usual) for usual in USUAL_FOLDERS[name] for parent in (".", "data")):
+    for folder in (Path(parent, usual) for usual in release.folders for parent in (".", "data")):
         if folder.is_dir():
             return folder.resolve()
     raise FpkdError(
-        f"Can't find {name.upper()}: there is no {USUAL_FOLDERS[name][0]} here or in data/. "
+        f"Can't find {name.upper()}: there is no {release.folders[0]} here or in data/. "
         f"Give its folder with --root, or set ${variable}."
     )
 

@@ -8,39 +8,39 @@ from pathlib import Path
 from typing import Any
 
 from fpkd.cache.memo import FileMemo
-from fpkd.cache.turn import Clip, Turn
-from fpkd.pipeline.corpora.tables import SHOWN_OF_A_KIND, Problems
+from fpkd.core.turns import Clip, Turn
+from fpkd.pipeline.corpora.tables import SHOWN_OF_A_KIND, Faults
 
 END_SLACK_SECONDS = 2  # rounded times and a last subtitle run a little over
 
 
-def check_ids(turns: Mapping[int, Turn], problems: Problems) -> None:
+def check_ids(turns: Mapping[int, Turn], faults: Faults) -> None:
     lines: dict[str, int] = {}
     for line, turn in turns.items():
         if lines.setdefault(turn.id, line) != line:
-            problems.add(line, "the id {!r} is also on {} {}", turn.id, problems.unit, lines[turn.id])
+            faults.add(line, "the id {!r} is also on {} {}", turn.id, faults.unit, lines[turn.id])
 
 
-def check_order(turns: Mapping[int, Turn], problems: Problems) -> None:
+def check_order(turns: Mapping[int, Turn], faults: Faults) -> None:
     """Turns may overlap, but one that is over when a row above it begins is out of place, in whichever channel."""
     latest: dict[tuple[str, str], tuple[int, Clip]] = {}
     for line, turn in turns.items():
-        faults = set()
+        found = set()
         for clip in filter(None, (turn.audio, turn.video)):
             other, above = latest.get((turn.dialogue, clip.path), (line, clip))
             if clip.start < above.start and clip.end is not None and clip.start <= clip.end <= above.start:
-                faults.add((line, "this turn ends before {} {} starts; put a dialogue's rows in spoken order", other))
+                found.add((line, "this turn ends before {} {} starts; put a dialogue's rows in spoken order", other))
             elif clip.start != above.start and (clip if clip.start < above.start else above).end is None:
                 first, second = (line, other) if clip.start < above.start else (other, line)
-                faults.add((first, "this turn has no end, so it would run on through {} {}; give it one", second))
+                found.add((first, "this turn has no end, so it would run on through {} {}; give it one", second))
             elif clip.start < above.start:
                 continue
             latest[turn.dialogue, clip.path] = line, clip
-        for at, kind, other in faults:
-            problems.add(at, kind, problems.unit, other)
+        for at, kind, other in found:
+            faults.add(at, kind, faults.unit, other)
 
 
-def check_numbering(turns: Mapping[int, Turn], problems: Problems) -> None:
+def check_numbering(turns: Mapping[int, Turn], faults: Faults) -> None:
     """MELD's column Utterance_ID shows the order where there are no times."""
     above: dict[str, tuple[int, float]] = {}
     for line, turn in turns.items():
@@ -49,12 +49,12 @@ def check_numbering(turns: Mapping[int, Turn], problems: Problems) -> None:
                 other, number = above.get(turn.dialogue, (0, 0))
                 if float(cell) < number:
                     kind = "its {} is lower than on {} {}; put a dialogue's rows in spoken order"
-                    problems.add(line, kind, column, problems.unit, other)
+                    faults.add(line, kind, column, faults.unit, other)
                 above[turn.dialogue] = line, float(cell)
 
 
-def check_files(turns: Mapping[int, Turn], memo: FileMemo | None, problems: Problems) -> None:
-    """Times and channels against the files' headers. A file that is missing or unreadable is masked later."""
+def check_files(turns: Mapping[int, Turn], memo: FileMemo | None, faults: Faults) -> None:
+    """Times and channels against the files' headers. A missing or unreadable file is dealt with later."""
 
     @functools.cache
     def known(path: str, fact: str) -> Any:
@@ -71,11 +71,9 @@ def check_files(turns: Mapping[int, Turn], memo: FileMemo | None, problems: Prob
             if seconds and needed > seconds and needed > (seconds := known(clip.path, "length") or math.inf):
                 edge, time = ("starts", clip.start) if clip.start > seconds else ("ends", clip.end)
                 kind = "this turn {} at {:g} s, past the end of {} ({:.2f} s); times are in seconds from its beginning"
-                problems.add(line, kind, edge, time, Path(clip.path), seconds)
+                faults.add(line, kind, edge, time, Path(clip.path), seconds)
             if channels and (clip.channel or 0) > channels:
-                problems.add(
-                    line, "there is no channel {} in {}, which has {}", clip.channel, Path(clip.path), channels
-                )
+                faults.add(line, "there is no channel {} in {}, which has {}", clip.channel, Path(clip.path), channels)
 
 
 def _find(path: str, fact: str) -> object:
@@ -84,16 +82,16 @@ def _find(path: str, fact: str) -> object:
     return extent(path) if fact == "extent" else sure_duration(path)
 
 
-def check_splits(turns: Mapping[int, Turn], problems: Problems) -> None:
+def check_splits(turns: Mapping[int, Turn], faults: Faults) -> None:
     """Expects each turn to have its dialogue's split, if it has none of its own."""
     splits: dict[str, str] = {}
     for line, turn in turns.items():
         if turn.split and splits.setdefault(turn.dialogue, turn.split) != turn.split:
             kind = "the dialogue {!r} is in both {} and {}; give each split its own dialogues"
-            problems.add(line, kind, turn.dialogue, splits[turn.dialogue], turn.split)
+            faults.add(line, kind, turn.dialogue, splits[turn.dialogue], turn.split)
     for line, turn in turns.items():
         if splits and turn.label and not turn.split:
-            problems.add(line, "this labelled turn has no split; give one to all labelled turns or to none")
+            faults.add(line, "this labelled turn has no split; give one to all labelled turns or to none")
 
 
 def class_notices(turns: Mapping[int, Turn], path: Path) -> list[str]:

@@ -4,8 +4,8 @@ import os
 import re
 import unicodedata
 
-from fpkd.cache.turn import Clip, Region
-from fpkd.pipeline.corpora.tables import Problems, Row, parse_seconds
+from fpkd.core.turns import Clip, Region
+from fpkd.pipeline.corpora.tables import Faults, Row, parse_seconds
 from fpkd.pipeline.limits import too_long
 
 URL = re.compile(r"[A-Za-z][\w+.:-]+://")
@@ -21,20 +21,20 @@ HALVES: dict[str, Region] = {
 OR_RENAME = "rename the column if it means something else"
 
 
-def clips_of(row: Row, base: str, line: int, problems: Problems) -> tuple[Clip | None, Clip | None]:
+def clips_of(row: Row, base: str, line: int, faults: Faults) -> tuple[Clip | None, Clip | None]:
     """The row's sound and its picture."""
-    span = _span(row, line, problems)
+    span = _span(row, line, faults)
     start, end = span or (0.0, None)
-    video = _path(row.get("video", ""), base, line, problems)
-    audio = _path(row.get("audio", ""), base, line, problems) or video
+    video = _path(row.get("video", ""), base, line, faults)
+    audio = _path(row.get("audio", ""), base, line, faults) or video
     clips = (
-        Clip(audio, start, end, channel=_channel(row.get("channel", ""), line, problems)) if audio else None,
-        Clip(video, start, end, _region(row.get("region", ""), line, problems)) if video else None,
+        Clip(audio, start, end, channel=_channel(row.get("channel", ""), line, faults)) if audio else None,
+        Clip(video, start, end, _region(row.get("region", ""), line, faults)) if video else None,
     )
     return clips if span else (None, None)  # so that a faulty time is not also reported as out of order
 
 
-def check_decimal_marks(rows: list[tuple[int, Row]], problems: Problems) -> None:
+def check_decimal_marks(rows: list[tuple[int, Row]], faults: Faults) -> None:
     """`1,200` is 1.2 seconds, but among times such as `83.5` it may as well be 1200."""
     times = [(line, row[column]) for line, row in rows for column in ("start", "end") if column in row]
     marks = {mark for mark in ".," for _, cell in times if mark in cell and ":" not in cell}
@@ -42,14 +42,14 @@ def check_decimal_marks(rows: list[tuple[int, Row]], problems: Problems) -> None
         decimal = {mark for mark in marks for _, cell in times if mark in cell and not GROUPED.fullmatch(cell)}
         for line, cell in times:
             if (grouped := GROUPED.fullmatch(cell)) and grouped[1] not in decimal:
-                problems.add(line, "{!r} may have a thousands separator; write times with one decimal mark alone", cell)
+                faults.add(line, "{!r} may have a thousands separator; write times with one decimal mark alone", cell)
 
 
-def _path(cell: str, base: str, line: int, problems: Problems) -> str | None:
+def _path(cell: str, base: str, line: int, faults: Faults) -> str | None:
     if not cell:
         return None
     if URL.match(cell):
-        problems.add(line, "{!r} is a URL, and only local files are opened; give the path of a copy", cell)
+        faults.add(line, "{!r} is a URL, and only local files are opened; give the path of a copy", cell)
     path = os.path.normpath(os.path.join(base, os.path.expanduser(cell.replace("\\", "/"))))
     if cell.isascii():
         return path
@@ -58,33 +58,33 @@ def _path(cell: str, base: str, line: int, problems: Problems) -> str | None:
     return next(filter(os.path.exists, spellings), path) if path.startswith(base) else path
 
 
-def _span(row: Row, line: int, problems: Problems) -> tuple[float, float | None] | None:
+def _span(row: Row, line: int, faults: Faults) -> tuple[float, float | None] | None:
     times = {column: parse_seconds(row[column]) for column in ("start", "end") if row.get(column)}
     for column, seconds in times.items():
         if seconds is None:
-            problems.add(line, "the {} {!r} is not a time such as 83.5 or 00:01:23.5", column, row[column])
+            faults.add(line, "the {} {!r} is not a time such as 83.5 or 00:01:23.5", column, row[column])
     if None in times.values():
         return None
     start, end = times.get("start") or 0.0, times.get("end")
     if end is not None and end < start:
-        problems.add(line, "the end ({}) is before the start ({})", row["end"], row["start"])
+        faults.add(line, "the end ({}) is before the start ({})", row["end"], row["start"])
     if end is not None and (refusal := too_long(end - start)):
-        problems.add(line, "{}, which is the limit; times are in seconds", refusal.detail)
+        faults.add(line, "{}, which is the limit; times are in seconds", refusal.detail)
     return start, end
 
 
-def _channel(cell: str, line: int, problems: Problems) -> int | None:
+def _channel(cell: str, line: int, faults: Faults) -> int | None:
     if not cell:
         return None
     channel = int(number[1]) if (number := CHANNEL_NUMBER.fullmatch(cell)) else CHANNEL_NAMES.get(cell.lower())
     if channel == 0:
-        problems.add(line, "the channel 0 could be the first or the mix; count from 1, and leave it empty for the mix")
+        faults.add(line, "the channel 0 could be the first or the mix; count from 1, and leave it empty for the mix")
     elif channel is None:
-        problems.add(line, "the channel {!r} is not left, right or a number from 1; " + OR_RENAME, cell)
+        faults.add(line, "the channel {!r} is not left, right or a number from 1; " + OR_RENAME, cell)
     return channel or None
 
 
-def _region(cell: str, line: int, problems: Problems) -> Region | None:
+def _region(cell: str, line: int, faults: Faults) -> Region | None:
     if not cell or cell.lower() in HALVES:
         return HALVES.get(cell.lower())
     parts = re.sub(r"""[][()"';]|,\s""", " ", cell).split()  # a comma before a digit is a decimal one, unless it is all
@@ -97,5 +97,5 @@ def _region(cell: str, line: int, problems: Problems) -> Region | None:
         advice = "the region {!r} is empty or outside the picture; give its left, top, right and bottom from 0 to 1"
     except ValueError:
         advice = "the region {!r} is not left, right, top, bottom or four shares such as 0 0 0.5 1; " + OR_RENAME
-    problems.add(line, advice, cell)
+    faults.add(line, advice, cell)
     return None

@@ -1,19 +1,40 @@
 """What every reader returns, and how the readers of a release find its folders."""
 
 import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from fpkd.cache.index import Source
-from fpkd.cache.turn import Modality, Turn
+from fpkd.cache.memo import FileMemo
+from fpkd.core.turns import Turn
 
 
 @dataclass(frozen=True)
 class Corpus:
     source: Source
     turns: list[Turn]
-    lacks: dict[Modality, str] = field(default_factory=dict)  # what the release has and this copy does not, and why
+    absent: dict[str, str] = field(default_factory=dict)  # the inputs that this copy of the release is without, and why
     notices: list[str] = field(default_factory=list)  # for the user, before any model loads
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked a corpus's reader for."""
+
+    root: Path
+    protocol: str
+    clips: str  # --meld-clips
+    memo: FileMemo  # for facts about media files that are slow to find
+
+
+@dataclass(frozen=True)
+class Release:
+    """A published corpus. Its module has one, named RELEASE."""
+
+    read: Callable[[Request], Corpus]
+    protocols: Sequence[str]  # the first is the default
+    folders: Sequence[str]  # the names under which its root is looked for
 
 
 def folders_below(root: Path, depth: int) -> list[Path]:

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fpkd.cache.index import Source
-from fpkd.cache.turn import Clip, Modality, Region, Split, Turn
-from fpkd.errors import FpkdError
-from fpkd.pipeline.corpora.corpus import Corpus, folders_below, in_any_case
+from fpkd.core.errors import FpkdError
+from fpkd.core.turns import Clip, Region, Split, Turn
+from fpkd.pipeline.corpora.corpus import Corpus, Release, Request, folders_below, in_any_case
 from fpkd.pipeline.corpora.tables import read_text
 
 FOUR_CLASSES = {"hap": "happiness", "sad": "sadness", "neu": "neutral", "ang": "anger"}
@@ -44,7 +44,8 @@ class Rating(NamedTuple):
     happy_votes: int
 
 
-def read_iemocap(root: Path, protocol: str) -> Corpus:
+def read_iemocap(request: Request) -> Corpus:
+    root, protocol = request.root, request.protocol
     label_files: dict[str, Path] = {}
     for folder in folders_below(root, depth=5):
         if folder.name.lower() == "emoevaluation":
@@ -65,13 +66,13 @@ def read_iemocap(root: Path, protocol: str) -> Corpus:
         deviations.append("the benchmark's split needs Session 5 and another, so `fit` makes its own")
         turns = [dataclasses.replace(turn, split=None) for turn in turns]
 
-    lacks: dict[Modality, str] = {}
+    absent: dict[str, str] = {}
     if not any(turn.audio and Path(turn.audio.path).parent.is_dir() for turn in turns):
-        lacks["audio"] = f"{root} has no sentences/wav folders"
+        absent["audio"] = f"{root} has no sentences/wav folders"
     if not any(turn.video and Path(turn.video.path).is_file() for turn in turns):
-        lacks["video"] = f"{root} has no videos in dialog/avi/DivX"
+        absent["video"] = f"{root} has no videos in dialog/avi/DivX"
     classes = list(dict.fromkeys(PROTOCOLS[protocol].values()))
-    return Corpus(Source("iemocap", str(root), classes, protocol, "session", deviations), turns, lacks)
+    return Corpus(Source("iemocap", str(root), classes, protocol, "session", deviations), turns, absent)
 
 
 def _dialogue(label_file: Path, protocol: str) -> Iterator[Turn]:
@@ -121,3 +122,6 @@ def _spoken_order(transcribed: list[str], ratings: dict[str, Rating]) -> list[st
         later = (place for place, other in enumerate(order) if ratings[other].start > ratings[turn].start)
         order.insert(next(later, len(order)), turn)
     return order
+
+
+RELEASE = Release(read_iemocap, list(PROTOCOLS), ("IEMOCAP_full_release", "IEMOCAP", "iemocap"))

@@ -5,13 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from fpkd.cache.index import Source
-from fpkd.cache.memo import FileMemo, content_hash
-from fpkd.cache.turn import MODALITIES, SPLITS, Region, Split, Turn, folded
-from fpkd.errors import FpkdError
+from fpkd.cache.memo import FileMemo
+from fpkd.core.errors import FpkdError
+from fpkd.core.files import content_hash
+from fpkd.core.turns import INPUTS, SPLITS, Region, Split, Turn, folded
 from fpkd.pipeline.corpora import checks
 from fpkd.pipeline.corpora.clips import check_decimal_marks, clips_of
 from fpkd.pipeline.corpora.corpus import Corpus
-from fpkd.pipeline.corpora.tables import Problems, Row, read_rows, row_of
+from fpkd.pipeline.corpora.tables import Faults, Row, read_rows, row_of
 from fpkd.pipeline.limits import MAX_TEXT_CHARACTERS
 
 COLUMNS = ("id", "dialogue", "speaker", "text", "audio", "video", "start", "end", "label", "split")
@@ -26,40 +27,45 @@ MARKED_COLUMNS = ("dialogue", "audio", "video", "start", "end", "label", "split"
 
 
 def read_manifest(
-    path: Path, root: Path | None = None, *, for_training: bool = True, memo: FileMemo | None = None
+    path: Path,
+    root: Path | None = None,
+    *,
+    for_training: bool = True,
+    needs_inputs: bool = True,
+    memo: FileMemo | None = None,
 ) -> Corpus:
     """Media paths are relative to `root`, or else the manifest's folder. Splits and classes matter `for_training`."""
-    problems = Problems(path)
-    rows = read_rows(path, HEADERS, MODALITIES, problems)
-    turns = _turns(rows, root or path.parent, memo, problems)
+    faults = Faults(path)
+    rows = read_rows(path, HEADERS, INPUTS if needs_inputs else (*INPUTS, "id"), faults)
+    turns = _turns(rows, root or path.parent, memo, faults)
     if for_training:
         for line, row in rows:
             if row.get("split") and row["split"].lower() not in SPLIT_NAMES:
-                problems.add(line, "the split {!r} is not one of {}", row["split"], ", ".join(SPLITS))
-        checks.check_splits(turns, problems)
-    problems.raise_any()
+                faults.add(line, "the split {!r} is not one of {}", row["split"], ", ".join(SPLITS))
+        checks.check_splits(turns, faults)
+    faults.raise_any()
     classes = sorted({turn.label for turn in turns.values() if turn.label})
     source = Source("manifest", str(path.resolve()), classes, content=content_hash(path))
     return Corpus(source, list(turns.values()), notices=checks.class_notices(turns, path) if for_training else [])
 
 
-def turns_of_rows(rows: Iterable[Mapping[str, object]], base: Path) -> list[Turn]:
+def turns_of_rows(rows: Iterable[Mapping[str, object]], base: Path, *, needs_inputs: bool = True) -> list[Turn]:
     """One turn for each dictionary of a manifest's columns, checked as a manifest to predict is."""
-    problems = Problems("these rows", unit="row")
+    faults = Faults("these rows", unit="row")
     cells = []
     for number, row in enumerate(rows, 1):
         if isinstance(row, Mapping):
             cells.append((number, row_of(row, HEADERS)))
         else:
-            problems.add(number, "this is a {}, not a dict such as {{'text': 'Hello.'}}", type(row).__name__)
-    turns = _turns(cells, base, None, problems)
-    problems.raise_any()
-    if not any(name in row for _, row in cells for name in MODALITIES):
-        raise FpkdError(f"No row has a key named {' or '.join(MODALITIES)}.")
+            faults.add(number, "this is a {}, not a dict such as {{'text': 'Hello.'}}", type(row).__name__)
+    turns = _turns(cells, base, None, faults)
+    faults.raise_any()
+    if needs_inputs and not any(name in row for _, row in cells for name in INPUTS):
+        raise FpkdError(f"No row has a key named {' or '.join(INPUTS)}.")
     return list(turns.values())
 
 
-def _turns(rows: list[tuple[int, Row]], base: Path, memo: FileMemo | None, problems: Problems) -> dict[int, Turn]:
+def _turns(rows: list[tuple[int, Row]], base: Path, memo: FileMemo | None, faults: Faults) -> dict[int, Turn]:
     """By line."""
     for _, row in rows:
         row.update({column: "" for column in MARKED_COLUMNS if row.get(column, "").lower() in EMPTY_MARKS})
@@ -75,9 +81,9 @@ def _turns(rows: list[tuple[int, Row]], base: Path, memo: FileMemo | None, probl
     for number, (line, row) in enumerate(rows, 1):
         for column in ("text", "speaker"):  # what prompts are made of
             if len(row.get(column, "")) > MAX_TEXT_CHARACTERS:
-                problems.add(line, "the {} is too long: the limit is {:,} characters", column, MAX_TEXT_CHARACTERS)
+                faults.add(line, "the {} is too long: the limit is {:,} characters", column, MAX_TEXT_CHARACTERS)
         name, dialogue = row.get("id") or str(number), row.get("dialogue")
-        audio, video = clips_of(row, folder, line, problems)
+        audio, video = clips_of(row, folder, line, faults)
         turns[line] = Turn(
             id=name,
             dialogue=dialogue or (f"{name} (alone)" if name in dialogues else name),
@@ -90,11 +96,11 @@ def _turns(rows: list[tuple[int, Row]], base: Path, memo: FileMemo | None, probl
             extra={column: cell for column, cell in row.items() if column not in COLUMNS},
         )
 
-    check_decimal_marks(rows, problems)
-    checks.check_ids(turns, problems)
-    checks.check_order(turns, problems)
-    checks.check_numbering(turns, problems)
-    checks.check_files(turns, memo, problems)
+    check_decimal_marks(rows, faults)
+    checks.check_ids(turns, faults)
+    checks.check_order(turns, faults)
+    checks.check_numbering(turns, faults)
+    checks.check_files(turns, memo, faults)
     _inherit_regions(turns)
     return turns
 

@@ -9,10 +9,10 @@ from ftfy.fixes import fix_c1_controls
 
 from fpkd.cache.index import Source
 from fpkd.cache.memo import FileMemo
-from fpkd.cache.turn import SPLITS, Clip, Modality, Split, Turn
-from fpkd.errors import FpkdError
-from fpkd.pipeline.corpora.corpus import Corpus, folders_below
-from fpkd.pipeline.corpora.tables import Problems, Row, parse_seconds, read_rows
+from fpkd.core.errors import FpkdError
+from fpkd.core.turns import SPLITS, Clip, Split, Turn
+from fpkd.pipeline.corpora.corpus import Corpus, Release, Request, folders_below
+from fpkd.pipeline.corpora.tables import Faults, Row, parse_seconds, read_rows
 
 PROTOCOLS = {
     "emotion": ["neutral", "joy", "surprise", "anger", "sadness", "disgust", "fear"],
@@ -28,7 +28,8 @@ TWIN_PREFIX = "final_videos_test"
 CLIP_RULES = ("matching", "plain")
 
 
-def read_meld(root: Path, protocol: str, clips: str, memo: FileMemo) -> Corpus:
+def read_meld(request: Request) -> Corpus:
+    root, protocol, clips, memo = request.root, request.protocol, request.clips, request.memo
     folders = folders_below(root, depth=3)
     twins: list[Path] = []
 
@@ -52,7 +53,7 @@ def read_meld(root: Path, protocol: str, clips: str, memo: FileMemo) -> Corpus:
         for split, expected in TURNS.items()
         if counts[split] != expected
     ]
-    lacks: dict[Modality, str] = {}
+    absent: dict[str, str] = {}
     choices = {}
     if any(clip_folders.values()):
         choices["clips"] = f"{clips}: {len(twins)} test clips come from their {TWIN_PREFIX} twins"
@@ -61,8 +62,8 @@ def read_meld(root: Path, protocol: str, clips: str, memo: FileMemo) -> Corpus:
         why = (
             f"the clips in {root} are still packed in .tar.gz files" if packed else f"{root} has the CSVs and no clips"
         )
-        lacks = {"audio": why, "video": why}
-    return Corpus(Source("meld", str(root), PROTOCOLS[protocol], protocol, None, deviations, choices), turns, lacks)
+        absent = {"audio": why, "video": why}
+    return Corpus(Source("meld", str(root), PROTOCOLS[protocol], protocol, None, deviations, choices), turns, absent)
 
 
 def _table(folders: list[Path], split: Split) -> Path:
@@ -83,20 +84,20 @@ def _clip_folder(folders: list[Path], split: Split) -> Path | None:
 def _turns(
     table: Path, split: Split, protocol: str, folder: Path, choose_clip: Callable[[Path, Row], Path]
 ) -> Iterator[Turn]:
-    problems = Problems(table)
-    rows = read_rows(table, {name: name for name in COLUMNS + EXTRA_COLUMNS}, ["utterance"], problems)
+    faults = Faults(table)
+    rows = read_rows(table, {name: name for name in COLUMNS + EXTRA_COLUMNS}, ["utterance"], faults)
     if lacking := [name for name in COLUMNS if name not in rows[0][1]]:
         raise FpkdError(f"{table} lacks MELD's columns: {', '.join(lacking)}.")
 
     numbered: dict[tuple[int, int], Row] = {}
     for line, row in rows:
         if row[protocol].lower() not in PROTOCOLS[protocol]:
-            problems.add(line, "the {} {!r} is not one of {}", protocol, row[protocol], ", ".join(PROTOCOLS[protocol]))
+            faults.add(line, "the {} {!r} is not one of {}", protocol, row[protocol], ", ".join(PROTOCOLS[protocol]))
         if not (row["dialogue_id"].isdecimal() and row["utterance_id"].isdecimal()):
-            problems.add(line, "Dialogue_ID and Utterance_ID must be whole numbers")
+            faults.add(line, "Dialogue_ID and Utterance_ID must be whole numbers")
         elif numbered.setdefault((int(row["dialogue_id"]), int(row["utterance_id"])), row) is not row:
-            problems.add(line, "an earlier row has the same Dialogue_ID and Utterance_ID")
-    problems.raise_any()
+            faults.add(line, "an earlier row has the same Dialogue_ID and Utterance_ID")
+    faults.raise_any()
 
     for (dialogue, utterance), row in sorted(numbered.items()):
         name = f"dia{dialogue}_utt{utterance}"
@@ -129,3 +130,6 @@ def _misfit(clip: Path, row: Row, memo: FileMemo) -> float:
     if seconds is None:
         return math.inf
     return abs(seconds - (end - start)) if start is not None and end is not None and end > start else 0.0
+
+
+RELEASE = Release(read_meld, list(PROTOCOLS), ("MELD.Raw", "MELD", "meld"))

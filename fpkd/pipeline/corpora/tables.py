@@ -13,7 +13,7 @@ from pathlib import Path
 import ftfy
 from ftfy.fixes import fix_surrogates
 
-from fpkd.errors import FpkdError
+from fpkd.core.errors import FpkdError
 from fpkd.pipeline.limits import MAX_TABLE_CELLS, MAX_TABLE_LINES, MAX_TEXT_FILE_BYTES
 
 SEPARATORS = ",;\t|"
@@ -27,7 +27,7 @@ NOT_WESTERN = re.compile(r"\x00|[\xa1-\xff]{5}")  # what Windows-1252 makes of m
 Row = dict[str, str]
 
 
-class Problems:
+class Faults:
     """Gathers a table's faults, so that its owner can mend them all in one go."""
 
     def __init__(self, table: Path | str, unit: str = "line") -> None:
@@ -73,23 +73,25 @@ def read_text(path: Path) -> str:
 
 
 def read_rows(
-    path: Path, columns: Mapping[str, str], one_of: Collection[str], problems: Problems
+    path: Path, columns: Mapping[str, str], one_of: Collection[str], faults: Faults, *, whole: bool = False
 ) -> list[tuple[int, Row]]:
     """Each row that is not empty, with its line number and its cells stripped.
 
     `columns` maps headers in lower case to the names that rows use; other headers stay as typed. The header must have
-    `one_of` those names.
+    `one_of` those names. A row that ends early gets empty cells, unless rows must be `whole`.
     """
     text = read_text(path)
     if max(text.count("\n"), text.count("\r")) > MAX_TABLE_LINES:
         raise FpkdError(f"{path} has more than {MAX_TABLE_LINES:,} lines, which is the limit. Divide it.")
     lines = io.StringIO(text, newline=None).readlines()
     found = (
-        _json_rows(lines, columns, problems) if re.match(r"\s*{", text) else _csv_rows(lines, columns, one_of, problems)
+        _json_rows(lines, columns, faults)
+        if re.match(r"\s*{", text)
+        else _csv_rows(lines, columns, one_of, faults, whole)
     )
     rows = [(line, row) for line, row in found if any(row.values())]
     if not any(name in row for _, row in rows for name in one_of):
-        problems.raise_any()
+        faults.raise_any()
         beginning = text[:60].partition("\n")[0].strip()
         raise FpkdError(
             f"{path} has no rows under a column named {' or '.join(one_of)}: it begins {beginning!r}. "
@@ -100,10 +102,10 @@ def read_rows(
 
 def row_of(record: Mapping[str, object], columns: Mapping[str, str]) -> Row:
     """A JSON object's or a dictionary's values, as the cells of a CSV file would spell them."""
-    return dict(zip(_names(list(map(str, record)), columns), map(_cell, record.values()), strict=True))
+    return dict(zip(_names(list(map(str, record)), columns), map(cell_of, record.values()), strict=True))
 
 
-def _cell(value: object) -> str:
+def cell_of(value: object) -> str:
     if isinstance(value, str):
         return fix_surrogates(value).strip()  # half of an emoji can't be encoded
     if isinstance(value, bool | list | tuple | dict):
@@ -141,17 +143,17 @@ def _header(lines: list[str], columns: Mapping[str, str], one_of: Collection[str
 
 
 def _csv_rows(
-    lines: list[str], columns: Mapping[str, str], one_of: Collection[str], problems: Problems
+    lines: list[str], columns: Mapping[str, str], one_of: Collection[str], faults: Faults, whole: bool
 ) -> Iterator[tuple[int, Row]]:
     if not (header := _header(lines, columns, one_of)):
         return
     skipped, separator, names = header
     if len(names) * len(lines) > MAX_TABLE_CELLS:
-        problems.add(skipped + 1, "a table may have up to {:,} cells; drop columns, or divide it", MAX_TABLE_CELLS)
+        faults.add(skipped + 1, "a table may have up to {:,} cells; drop columns, or divide it", MAX_TABLE_CELLS)
         return
     for name, count in Counter(names).items():
         if name and count > 1:
-            problems.add(skipped + 1, "there are two columns named {!r}", name)
+            faults.add(skipped + 1, "there are two columns named {!r}", name)
     if len(names) == 1:
         separator = "\0"  # with one column, a comma belongs to the text
 
@@ -164,14 +166,14 @@ def _csv_rows(
             return
         except csv.Error as error:
             if "field limit" in str(error):
-                problems.add(line, "a cell is too long, or its closing quotation mark is missing")
+                faults.add(line, "a cell is too long, or its closing quotation mark is missing")
             else:
-                problems.add(line, 'a quotation mark is out of place ({}); inside a quoted cell, write " as ""', error)
+                faults.add(line, 'a quotation mark is out of place ({}); inside a quoted cell, write " as ""', error)
             continue
         if any(cells[len(names) :]):
-            problems.add(
-                line, "{} cells under {} columns; quote text that has a {!r}", len(cells), len(names), separator
-            )
+            faults.add(line, "{} cells under {} columns; quote text that has a {!r}", len(cells), len(names), separator)
+        elif whole and any(cells) and any(names[len(cells) :]):
+            faults.add(line, "the row is cut short: {} cells under {} columns", len(cells), len(names))
         elif not _repeats_header(cells, names, columns):
             yield line, {name: cell for name, cell in itertools.zip_longest(names, cells, fillvalue="") if name}
 
@@ -183,7 +185,7 @@ def _repeats_header(cells: list[str], names: list[str], columns: Mapping[str, st
     return _names([cells[0].lstrip("\ufeff").strip('"'), *cells[1:]], columns) == names
 
 
-def _json_rows(lines: list[str], columns: Mapping[str, str], problems: Problems) -> Iterator[tuple[int, Row]]:
+def _json_rows(lines: list[str], columns: Mapping[str, str], faults: Faults) -> Iterator[tuple[int, Row]]:
     decoder = json.JSONDecoder(parse_int=str, parse_float=str)
     for line, content in enumerate(lines, 1):
         if not content.strip():
@@ -195,4 +197,4 @@ def _json_rows(lines: list[str], columns: Mapping[str, str], problems: Problems)
         if isinstance(record, dict):
             yield line, row_of(record, columns)
         else:
-            problems.add(line, "this is not one JSON object, as each line of JSON Lines must be")
+            faults.add(line, "this is not one JSON object, as each line of JSON Lines must be")

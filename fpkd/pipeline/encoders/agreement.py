@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fpkd.cache.features import Feature
+from fpkd.core.features import Feature
 
 MIN_COSINE = 0.99
 TRIAL_TURNS = 8

@@ -10,10 +10,11 @@ from torch.nn.functional import gelu
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoFeatureExtractor
 
-from fpkd.cache.features import Feature
-from fpkd.pipeline.checkpoints import Checkpoint
+from fpkd.core.devices import Runtime
+from fpkd.core.features import Feature
 from fpkd.pipeline.encoders.batching import WithinMemory, batches_by_length
-from fpkd.pipeline.encoders.loading import Runtime, chosen_layers, load_model, loading, to_float16
+from fpkd.pipeline.encoders.checkpoints import Checkpoint
+from fpkd.pipeline.encoders.loading import chosen_layers, load_model, loading, to_float16
 from fpkd.pipeline.inputs import SAMPLE_RATE, Sound
 from fpkd.pipeline.presets import AudioSettings
 

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 import torch
 
-from fpkd.errors import FpkdError
+from fpkd.core.errors import FpkdError
 
 T = TypeVar("T")
 R = TypeVar("R")

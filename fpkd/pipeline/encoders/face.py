@@ -9,10 +9,11 @@ import transformers
 from numpy.typing import NDArray
 from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
-from fpkd.cache.features import Feature
-from fpkd.pipeline.checkpoints import PREPROCESSOR_FILES, Checkpoint
+from fpkd.core.devices import Runtime
+from fpkd.core.features import Feature
 from fpkd.pipeline.encoders.batching import WithinMemory, batches_by_length
-from fpkd.pipeline.encoders.loading import Runtime, load_model, loading, to_float16
+from fpkd.pipeline.encoders.checkpoints import PREPROCESSOR_FILES, Checkpoint
+from fpkd.pipeline.encoders.loading import load_model, loading, to_float16
 from fpkd.pipeline.inputs import CROP_PIXELS, FaceStrip
 from fpkd.pipeline.presets import VideoSettings
 

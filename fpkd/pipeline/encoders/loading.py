@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,29 +10,14 @@ import torch
 import transformers
 from numpy.typing import NDArray
 
-from fpkd.errors import BUGS, FpkdError, internal_error
-from fpkd.pipeline.checkpoints import Checkpoint
+from fpkd.core.devices import Runtime
+from fpkd.core.errors import BUGS, FpkdError, internal_error
+from fpkd.pipeline.encoders.checkpoints import Checkpoint
 
 # Parts that no feature passes through, so a checkpoint may lack them.
 UNUSED_WEIGHTS = ("pooler.", "masked_spec_embed", "mask_token", "decoder.")
 
 _ONE_AT_A_TIME = threading.Lock()  # while it builds a model, the library changes torch's global defaults
-
-
-@dataclass(frozen=True)
-class Runtime:
-    device: torch.device
-    precision: str
-
-    @property
-    def dtype(self) -> torch.dtype:
-        dtype: torch.dtype = getattr(torch, self.precision)
-        return dtype
-
-    @property
-    def batch_tokens(self) -> int:
-        """A CPU is fastest while a batch's activations stay in its cache; a GPU needs far more to be kept busy."""
-        return 1024 if self.device.type == "cpu" else 16384
 
 
 def load_model(checkpoint: Checkpoint, runtime: Runtime, model_class: Any = transformers.AutoModel) -> Any:
@@ -67,7 +51,7 @@ def loading(checkpoint: Checkpoint) -> Iterator[None]:
 
 
 def chosen_layers(layers: Sequence[int], depth: int, checkpoint: Checkpoint) -> list[int]:
-    """Places in a model's hidden states, where 0 is the input to its first layer and -1 the output of its last."""
+    """Indices in a model's hidden states, where 0 is the input to its first layer and -1 the output of its last."""
     if bad := [layer for layer in layers if not -depth - 1 <= layer <= depth]:
         raise FpkdError(f"{checkpoint.name} has layers 0 to {depth}, so `layers` can't include {bad[0]}.")
     return sorted({layer % (depth + 1) for layer in layers})

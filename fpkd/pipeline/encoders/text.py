@@ -8,12 +8,13 @@ from torch.nn.functional import layer_norm
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoTokenizer
 
-from fpkd.cache.features import Feature
-from fpkd.pipeline.checkpoints import Checkpoint
+from fpkd.core.devices import Runtime
+from fpkd.core.features import Feature
 from fpkd.pipeline.encoders.batching import WithinMemory, batches_by_length
-from fpkd.pipeline.encoders.loading import Runtime, chosen_layers, load_model, loading, to_float16
+from fpkd.pipeline.encoders.checkpoints import Checkpoint
+from fpkd.pipeline.encoders.loading import chosen_layers, load_model, loading, to_float16
+from fpkd.pipeline.encoders.prompts import Prompt
 from fpkd.pipeline.presets import TextSettings
-from fpkd.pipeline.prompts import Prompt
 
 DEFAULT_DEPTHS = (16, 20, 23, 24)  # of 24 layers, and in proportion for other models
 MAX_TOKENS = 512

@@ -2,12 +2,13 @@
 
 import functools
 import importlib.metadata
+import importlib.util
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fpkd.errors import FpkdError
+from fpkd.core.errors import FpkdError
 from fpkd.pipeline.inputs import Picture
 
 MEDIAPIPE_VERSION = "0.10.21"  # the last with BlazeFace's weights inside; from 1.0 on it reports usage to Google
@@ -16,6 +17,8 @@ MIN_SCORE = 0.6  # that model reports nothing lower, whatever it is asked for
 MAX_MESHES = 2  # a crop may hold a neighbour's face too
 
 Mesh = NDArray[np.float64]  # [landmarks, xyz], in shares of a square crop's side
+
+WITHOUT_FACES = "Or leave faces out with --modalities text,audio."
 
 
 class Face(NamedTuple):
@@ -60,3 +63,19 @@ def _solutions() -> Any:
     from mediapipe.python import solutions
 
     return solutions
+
+
+def require_face_support() -> None:
+    if importlib.util.find_spec("mediapipe") is None:
+        raise FpkdError(
+            "Faces need mediapipe 0.10.21, which has wheels for Python 3.11 and 3.12 only. Install fpkd under one of "
+            f"those (`make` does), and no later mediapipe.\n{WITHOUT_FACES}"
+        )
+    try:
+        import cv2  # noqa: F401
+    except ImportError as error:
+        raise FpkdError(
+            f"OpenCV can't start: {error}\nIt needs libGL and GLib. With root: apt-get install libgl1 libglib2.0-0\n"
+            "Without: conda install -c conda-forge libgl glib, then add that environment's lib/ to LD_LIBRARY_PATH.\n"
+            + WITHOUT_FACES
+        ) from error

@@ -12,7 +12,7 @@ from fpkd.pipeline.faces.tracking import Track
 from fpkd.pipeline.inputs import Picture
 
 MESH_CROP_WIDTH = 2.0  # in face widths; Face Mesh needs the whole head
-MAX_OFFSET = 0.4  # of a mesh from the crop's centre, in face widths; one further off is a neighbour's
+MAX_MESH_OFFSET = 0.4  # of a mesh from the crop's centre, in face widths; one further off is a neighbour's
 
 # Pairs of Face Mesh's landmarks.
 INNER_LIPS = (13, 14)
@@ -22,7 +22,7 @@ OUTER_EYE_CORNERS = (33, 263)
 
 def find_mesh(picture: Picture, face: Face) -> Mesh | None:
     for mesh in face_meshes(aligned_crop(picture, face, MESH_CROP_WIDTH)):
-        if math.dist(mesh[:, :2].mean(0), (0.5, 0.5)) < MAX_OFFSET / MESH_CROP_WIDTH:
+        if math.dist(mesh[:, :2].mean(0), (0.5, 0.5)) < MAX_MESH_OFFSET / MESH_CROP_WIDTH:
             return mesh
     return None
 

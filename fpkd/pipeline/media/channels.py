@@ -11,7 +11,7 @@ MIN_SAMPLES_EACH = SAMPLE_RATE // 2
 MIN_SHARE_APART = 0.5
 
 
-class Balance:
+class ChannelBalance:
     """Hears a stereo track block by block."""
 
     def __init__(self) -> None:

@@ -9,7 +9,7 @@ import av
 from av.container import InputContainer
 from av.stream import Discard
 
-from fpkd.cache.features import Absent, Cause
+from fpkd.core.features import Absent, Cause
 from fpkd.pipeline.limits import MAX_FRAME_PIXELS
 
 T = TypeVar("T")

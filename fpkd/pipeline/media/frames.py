@@ -12,8 +12,8 @@ from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
-from fpkd.cache.features import Absent, Cause
-from fpkd.cache.turn import Clip, Region
+from fpkd.core.features import Absent, Cause
+from fpkd.core.turns import Clip, Region
 from fpkd.pipeline.inputs import Picture
 from fpkd.pipeline.limits import MAX_FRAME_PIXELS, too_long
 from fpkd.pipeline.media.container import DECODER_OPTIONS, cut_short, open_container, origin, packets_of, past_the_end

@@ -11,11 +11,11 @@ import numpy as np
 from av.container import InputContainer
 from numpy.typing import NDArray
 
-from fpkd.cache.features import Absent, Cause
-from fpkd.cache.turn import Clip
+from fpkd.core.features import Absent, Cause
+from fpkd.core.turns import Clip
 from fpkd.pipeline.inputs import MIN_SAMPLES, SAMPLE_RATE, Sound
 from fpkd.pipeline.limits import MAX_GAP_SECONDS, MAX_TURN_SECONDS, SAMPLE_RATES, TooMuchSilenceError, too_long
-from fpkd.pipeline.media.channels import Balance
+from fpkd.pipeline.media.channels import ChannelBalance
 from fpkd.pipeline.media.container import cut_short, open_container, origin, packets_of, past_the_end, stated_seconds
 
 SILENCE_PEAK = 10 ** (-60 / 20)  # -60 dB of full scale
@@ -34,7 +34,7 @@ class Block(NamedTuple):
 
 
 def read_sounds(
-    file: BinaryIO, clips: Mapping[str, Clip], balance: Balance | None = None
+    file: BinaryIO, clips: Mapping[str, Clip], balance: ChannelBalance | None = None
 ) -> Iterator[tuple[str, Sound | Absent]]:
     """Holds only the sound of the turn in hand. It never seeks, so a cut does not depend on the other turns."""
     with open_container(file, pictures=False) as container:
@@ -49,7 +49,7 @@ def read_sounds(
 class _Track:
     """Decodes as far as each turn needs. Turns come in the order of their starts."""
 
-    def __init__(self, container: InputContainer, balance: Balance | None) -> None:
+    def __init__(self, container: InputContainer, balance: ChannelBalance | None) -> None:
         self._stream = container.streams.audio[0]
         self._least_seconds = (stated_seconds(container) or 0) - origin(container)  # Matroska counts a late start in
         self._blocks = read_blocks(container, balance)
@@ -117,7 +117,7 @@ def _judged(sound: Sound) -> Sound | Absent:
     return sound
 
 
-def read_blocks(container: InputContainer, balance: Balance | None = None) -> Iterator[Block]:
+def read_blocks(container: InputContainer, balance: ChannelBalance | None = None) -> Iterator[Block]:
     """Sound from time zero on, with silence where the track starts late or has a gap."""
     zero, position, silence = origin(container), 0, 0
     # Broadcasts change between stereo and 5.1 in mid-stream, and a resampler takes one format.

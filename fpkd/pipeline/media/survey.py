@@ -7,13 +7,13 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from fpkd.cache.features import Absent, Cause
+from fpkd.core.features import Absent, Cause
 from fpkd.pipeline.inputs import SAMPLE_RATE, Survey
-from fpkd.pipeline.media.channels import Balance
+from fpkd.pipeline.media.channels import ChannelBalance
 from fpkd.pipeline.media.container import open_container
 from fpkd.pipeline.media.frames import NO_PICTURE, picture_stream
 from fpkd.pipeline.media.sound import Block, no_sound, read_blocks
-from fpkd.pipeline.speech import TICK_SAMPLES, levels_of
+from fpkd.pipeline.speech.activity import TICK_SAMPLES, levels_of
 
 STRETCH_SAMPLES = 10 * SAMPLE_RATE
 
@@ -25,7 +25,7 @@ def survey(file: BinaryIO) -> Survey | Absent:
         if lack := no_sound(container):
             nothing = Absent(lack.cause, "it has no sound and no picture") if lack.cause is Cause.NO_STREAM else lack
             return Survey(seconds, has_picture, np.zeros((0, 0), np.float32), False) if has_picture else nothing
-        balance = Balance()
+        balance = ChannelBalance()
         channels: list[int | None] = [None, 1, 2] if container.streams.audio[0].codec_context.channels == 2 else [None]
         levels = np.concatenate([levels_of(s) for s in _stretches(read_blocks(container, balance), channels)], axis=1)
     heard = levels.shape[1] * TICK_SAMPLES / SAMPLE_RATE

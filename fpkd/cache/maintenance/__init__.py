@@ -1,0 +1,1 @@
+"""Checking the cache, and deleting from it."""

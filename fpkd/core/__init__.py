@@ -1,0 +1,1 @@
+"""What both stages share: turns, modalities, features, errors, files and devices."""

@@ -1,0 +1,1 @@
+"""From an extraction to batches: labels, splits and standardisation."""

@@ -1,0 +1,188 @@
+"""What a head is asked to learn: an extraction's features and labels, divided into folds."""
+
+import functools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from fpkd.cache.index import Index
+from fpkd.cache.reading import Extraction, open_cache
+from fpkd.core.devices import choose_device
+from fpkd.core.errors import FpkdError, require_choice
+from fpkd.core.files import digest
+from fpkd.core.log import Log, counted
+from fpkd.core.machine import library_versions, spare_bytes
+from fpkd.core.modalities import Modality, describe_empty_cells
+from fpkd.core.turns import Indices, Turn, label_numbers
+from fpkd.heads.data.batches import Dialogues, Reader
+from fpkd.heads.data.labels import relabel
+from fpkd.heads.data.scaling import Scaler, fit_scaler, standardised, standardised_in_place
+from fpkd.heads.data.splits import Splits, divide
+from fpkd.heads.models import head_class
+from fpkd.heads.record import RUN_LIBRARIES, FeatureRecord, FoldRecord, Record
+from fpkd.heads.settings import FitSettings
+
+
+class TrainingSet(NamedTuple):
+    """The features as they look to a head that learns from `turns`."""
+
+    turns: Indices
+    known: Indices  # the classes that they have, so a class that only test has adds no weight to the head
+    scalers: dict[Modality, Scaler]
+    dialogues: Dialogues
+
+
+@dataclass(frozen=True)
+class FitData:
+    extraction: Extraction
+    turns: list[Turn]  # after the label map
+    classes: list[str]
+    labels: Indices  # -1 for none
+    left_out: dict[str, int]
+    splits: Splits
+    modalities: tuple[Modality, ...]
+    streamed: list[Modality]  # read for each batch, as they do not fit in memory
+    device: torch.device
+
+    @property
+    def index(self) -> Index:
+        return self.extraction.index
+
+    def training_set(self, turns: Indices, dev: Indices, settings: FitSettings) -> TrainingSet:
+        """It holds the dialogues of `turns` and of `dev`, and no others."""
+        dialogues = {self.turns[turn].dialogue for turn in (*turns, *dev)}
+        held = np.flatnonzero([turn.dialogue in dialogues for turn in self.turns])
+        scalers, readers = {}, {}
+        for modality in self.modalities:
+            scalers[modality], readers[modality] = self._standardised(modality, turns, held)
+        known = np.unique(self.labels[turns])
+        return TrainingSet(turns, known, scalers, Dialogues(self.turns, readers, settings, self.device))
+
+    def _standardised(self, modality: Modality, turns: Indices, held: Indices) -> tuple[Scaler, Reader]:
+        """The features are read afresh and scaled where they lie, so they are in memory only once."""
+        origin, read = self.index.columns[modality], functools.partial(self.extraction.features, modality)
+        if modality in self.streamed:
+            scaler = fit_scaler(origin, read, turns)
+            return scaler, lambda wanted: standardised(origin, scaler, read(wanted))
+        features = read(held)
+        scaler = fit_scaler(origin, features.rows, np.searchsorted(held, turns))
+        values, mask = standardised_in_place(origin, scaler, features)
+        if self.device.type == "cuda" and values.nbytes < torch.cuda.mem_get_info(self.device)[0] / 2:
+            values, mask = values.to(self.device), mask.to(self.device)
+
+        def select(wanted: Indices) -> tuple[torch.Tensor, torch.Tensor]:
+            rows = torch.from_numpy(np.searchsorted(held, wanted)).to(values.device)
+            return values.index_select(0, rows), mask.index_select(0, rows)
+
+        return scaler, select
+
+    def record(self, settings: FitSettings) -> Record:
+        """Of a run that has no heads yet."""
+        identities, folds = self.index.identities(), self.splits.folds
+        columns = {modality: self.index.columns[modality] for modality in self.modalities}
+        return Record(
+            versions=library_versions(*RUN_LIBRARIES),
+            threads=torch.get_num_threads(),
+            settings=settings.model_copy(update={"modalities": self.modalities}),
+            device=str(self.device),
+            classes=self.classes,
+            dataset=self.index.dataset,
+            encoders=self.index.encoders,
+            source=self.index.source,
+            features={
+                m: FeatureRecord(c.fingerprint, c.settings, c.versions, digest(c.keys)) for m, c in columns.items()
+            },
+            folds=[FoldRecord(*([self.turns[turn].id for turn in side] for side in fold)) for fold in folds],
+            seen=sorted({identities[turn] for fold in folds for turn in (*fold.train, *fold.dev)} - {""}),
+        )
+
+
+def open_data(
+    cache: str | Path,
+    dataset: str | Path | None,
+    encoders: str | Path | None,
+    settings: FitSettings,
+    device: str,
+    log: Log,
+) -> FitData:
+    head_class(settings.head)  # a wrong name fails before any features are read
+    where = choose_device(device)
+    extraction = open_cache(cache, dataset=dataset, encoders=encoders)
+    index = extraction.index
+    index.require_current(settings.modalities or extraction.modalities)
+    log.notice(f"Using {index.dataset} with the {index.encoders} encoders: {counted(len(index.turns), 'turn')}.")
+    for deviation in index.source.deviations:
+        log.notice(f"Not comparable with other results on {index.dataset}: {deviation}.")
+    for name in settings.label_map:
+        require_choice("class in the label map", name, extraction.classes)
+    relabelled = relabel(index.turns, extraction.classes, settings.label_map)
+    report_left_out(relabelled.left_out, log)
+    turns, classes = relabelled.turns, relabelled.classes
+    labels = label_numbers(turns, classes)
+    splits = divide(turns, settings.folds, settings.group_by, index.source.group_by)
+    _check_classes(splits, labels, classes, log)
+    modalities = _usable(extraction, settings, splits, log)
+    streamed = _to_stream(extraction, modalities, settings, log)
+    return FitData(extraction, turns, classes, labels, relabelled.left_out, splits, modalities, streamed, where)
+
+
+def report_left_out(left_out: Mapping[str, int], log: Log) -> None:
+    if left_out:
+        classes = ", ".join(f"{name} {count:,}" for name, count in left_out.items())
+        log.notice(f"The label map leaves out {counted(sum(left_out.values()), 'turn')}: {classes}.")
+
+
+def _check_classes(splits: Splits, labels: Indices, classes: list[str], log: Log) -> None:
+    unseen: set[int] = set()
+    for fold in splits.folds:
+        known = set(labels[fold.train].tolist())
+        if len(known) < 2:
+            raise FpkdError(f"Every training turn is labelled {classes[known.pop()]!r}, and a head needs two classes.")
+        unseen |= {*labels[fold.dev].tolist(), *labels[fold.test].tolist()} - known
+    if unseen:
+        names = ", ".join(classes[label] for label in sorted(unseen))
+        where = "some folds' training turns" if len(splits.folds) > 1 else "the training turns"
+        log.notice(f"Not in {where}, and so scored there but never predicted: {names}.")
+
+
+def _usable(extraction: Extraction, settings: FitSettings, splits: Splits, log: Log) -> tuple[Modality, ...]:
+    accepted, modalities = getattr(head_class(settings.head), "accepted_modalities", None), []
+    for modality in settings.modalities or extraction.modalities:
+        present, obstacle = extraction.present(modality), None
+        if accepted and modality not in accepted:
+            obstacle = f"the {settings.head} head takes only {', '.join(accepted)}"
+        elif not all(present[fold.train].any() for fold in splits.folds):
+            obstacle = "a fold has no training turn with it"
+        if not obstacle:
+            modalities.append(modality)
+        elif settings.modalities:
+            raise FpkdError(f"The modalities include {modality}, but {obstacle}.")
+        else:
+            log.notice(f"Leaving out {modality}: {obstacle}.")
+    if not modalities:
+        raise FpkdError("No training turn has features that the head can use. `fpkd cache info` shows what there is.")
+    if settings.teacher != FitSettings.model_fields["teacher"].default and settings.teacher not in modalities:
+        require_choice("teacher", settings.teacher, extraction.modalities)
+        log.notice(f"The teacher, {settings.teacher}, is not among the modalities, so there is no distillation.")
+    for modality in modalities:
+        describe_empty_cells(modality, extraction.column(modality), log)
+    return tuple(modalities)
+
+
+def _to_stream(
+    extraction: Extraction, modalities: Iterable[Modality], settings: FitSettings, log: Log
+) -> list[Modality]:
+    """The largest, until the rest fit in memory."""
+    sizes = {m: len(extraction.turns) * extraction.features(m, np.arange(1)).values.nbytes for m in modalities}
+    room = spare_bytes() if settings.memory_gb is None else settings.memory_gb * 1e9
+    streamed = [m for m, size in sizes.items() if sum(other for other in sizes.values() if other <= size) > room]
+    if streamed:
+        log.notice(
+            f"The features need {sum(sizes.values()) / 1e9:.1f} GB of memory and may take {max(room, 0) / 1e9:.1f} GB "
+            f"(memory_gb), so each batch reads its {' and '.join(streamed)} from the cache, which is slower."
+        )
+    return streamed

@@ -1,0 +1,67 @@
+"""What a run knows of itself: the content of its `run.json`."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from fpkd.cache.index import Source
+from fpkd.core.modalities import Modality, Origin
+from fpkd.heads.settings import FitSettings
+
+# In format 1, the default head had inputs for text, audio and video, whichever of them the run had.
+RUN_FORMAT = 2
+RUN_LIBRARIES = ("fpkd", "torch", "numpy", "h5py", "safetensors")
+
+
+@dataclass(frozen=True)
+class Epoch:
+    classification_loss: float
+    feature_loss: float
+    dev_loss: float | None = None
+    dev_weighted_f1: float | None = None
+
+
+@dataclass
+class HeadRecord:
+    fold: int  # from 1
+    seed: int
+    weights: str  # a file in the run
+    classes: list[str]  # those that its training turns had, in the order of its outputs
+    temperature: float = 1.0
+    tuned: dict[str, Any] = field(default_factory=dict)  # the small values that its `after_training` set
+    causal: bool = True
+    batch_size: int = 0
+    kept_epoch: int = 0  # from 1
+    epochs: list[Epoch] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class FeatureRecord(Origin):
+    keys: str  # a hash of every turn's
+
+
+@dataclass(frozen=True)
+class FoldRecord:
+    """Turns' ids."""
+
+    train: list[str]
+    dev: list[str]
+    test: list[str]
+
+
+class Record(BaseModel):
+    format: int = RUN_FORMAT
+    versions: dict[str, str]
+    threads: int
+    settings: FitSettings
+    device: str
+    classes: list[str]
+    causal: bool = True  # whether every head passed the check
+    heads: list[HeadRecord] = Field(default_factory=list)
+    dataset: str
+    encoders: str
+    source: Source
+    features: dict[Modality, FeatureRecord]
+    folds: list[FoldRecord]
+    seen: list[str]  # the identities of the train and dev turns

@@ -1,0 +1,1 @@
+"""Metrics, their intervals, and the published figures that they stand beside."""

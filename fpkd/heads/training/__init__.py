@@ -1,0 +1,1 @@
+"""Training heads: the loop, the loss and calibration."""

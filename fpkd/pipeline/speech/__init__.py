@@ -1,0 +1,1 @@
+"""Finding speech in a recording, and transcribing it."""

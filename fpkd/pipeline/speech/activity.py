@@ -1,0 +1,65 @@
+"""Where a recording may hold speech, going by its loudness alone. Times are in ticks of 20 ms."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fpkd.pipeline.inputs import SAMPLE_RATE
+
+TICKS_A_SECOND = 50
+TICK_SAMPLES = SAMPLE_RATE // TICKS_A_SECOND
+
+FLOOR_POWER = 10 ** (-65 / 10)  # -65 dB of full scale
+ABOVE_BACKGROUND = 10 ** (6 / 10)  # steady noise and hum never rise this far
+BACKGROUND_TICKS = 5 * TICKS_A_SECOND  # the background is the quietest tenth of such a stretch
+MIN_TICKS = TICKS_A_SECOND // 10  # less is a click
+MARGIN_TICKS = TICKS_A_SECOND // 5
+PAUSE_TICKS = 2 * TICKS_A_SECOND  # no turn runs across a pause this long
+WINDOW_TICKS = 29 * TICKS_A_SECOND  # with its margins, a window fits Whisper's 30 s
+
+Levels = NDArray[np.float32]  # [..., ticks], the power of each
+Activity = NDArray[np.bool_]  # [ticks]
+Span = tuple[int, int]
+
+
+class Segment(NamedTuple):
+    span: Span
+    text: str
+    language: str
+
+
+def levels_of(sound: NDArray[np.float32]) -> Levels:
+    ticks = sound.shape[-1] // TICK_SAMPLES
+    return np.asarray(sound[..., : ticks * TICK_SAMPLES].reshape(*sound.shape[:-1], ticks, TICK_SAMPLES).var(-1))
+
+
+def activity(levels: Levels) -> Activity:
+    if not len(levels):
+        return np.zeros(0, bool)
+    stretches = np.array_split(levels, max(1, len(levels) // BACKGROUND_TICKS))
+    return np.concatenate([s > max(FLOOR_POWER, ABOVE_BACKGROUND * float(np.quantile(s, 0.1))) for s in stretches])
+
+
+def trimmed(active: Activity, first: int, stop: int) -> Span | None:
+    """The span without the quiet at its ends, or None if it is all quiet."""
+    ticks = first + np.flatnonzero(active[first:stop])
+    if len(ticks) < MIN_TICKS:
+        return None
+    return max(first, int(ticks[0]) - MARGIN_TICKS), min(stop, int(ticks[-1]) + 1 + MARGIN_TICKS)
+
+
+def windows(active: Activity, longest: int = WINDOW_TICKS) -> list[Span]:
+    """Spans that cover the activity and that Whisper can take whole, each ending in as long a pause as there is."""
+    ticks = np.flatnonzero(active)
+    cuts = [0]
+    for run in np.split(ticks, np.flatnonzero(np.diff(ticks) > PAUSE_TICKS) + 1) if len(ticks) else ():
+        while run[-1] - run[0] >= longest:
+            earliest, latest = np.searchsorted(run, [run[0] + longest // 2, run[0] + longest])
+            after = earliest + 1 + int(np.diff(run[earliest : latest + 1]).argmax())
+            cuts.append(int(run[after - 1] + run[after] + 1) // 2)
+            run = run[after:]
+        cuts.append(int(run[-1]) + 1 + MARGIN_TICKS)
+    spans = (trimmed(active, first, min(stop, len(active))) for first, stop in itertools.pairwise(cuts))
+    return [span for span in spans if span]

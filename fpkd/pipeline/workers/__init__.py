@@ -1,0 +1,1 @@
+"""Where features are computed: decoder processes, this machine's devices, and Dask."""

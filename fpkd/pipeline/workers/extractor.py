@@ -1,0 +1,116 @@
+"""Decoders and encoders, joined. Extraction and prediction both get their features here."""
+
+import contextlib
+import functools
+import itertools
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from fpkd.core.devices import Runtime, choose_device
+from fpkd.core.errors import FpkdError
+from fpkd.core.features import Absent, Feature, if_finite, measured
+from fpkd.core.machine import usable_cores
+from fpkd.core.modalities import LAYOUTS, Modality
+from fpkd.core.settings import import_class
+from fpkd.core.turns import Clip
+from fpkd.pipeline.encoders import Encoder
+from fpkd.pipeline.encoders.agreement import OnTrial
+from fpkd.pipeline.encoders.checkpoints import Checkpoint
+from fpkd.pipeline.encoders.prompts import Prompt
+from fpkd.pipeline.presets import ModelSettings, VideoSettings
+from fpkd.pipeline.workers.decoding import DecoderPool, jobs_for
+
+MAX_DECODERS = 16
+SHARED_TURNS = 64  # decoded turns that are held while each of several encoders goes over them
+
+
+@dataclass(frozen=True)
+class Model:
+    """All that it takes to load one modality's encoder."""
+
+    checkpoint: Checkpoint
+    settings: ModelSettings
+    precision: str
+
+
+class Extractor:
+    """For modalities that share one decoding. It loads a model on first use, and keeps it and the decoders."""
+
+    def __init__(self, models: dict[Modality, Model], device: str, cores: int | None = None) -> None:
+        self.models = models
+        self._encoders: dict[Modality, Encoder] = {}
+        self._shapes: dict[Modality, tuple[int, ...]] = {}
+        self._device = choose_device(device)
+        self._may_try_mps = device == "auto" and self._device.type == "cpu" and torch.backends.mps.is_available()
+        cores = cores or usable_cores()
+        # On a CPU the encoder needs most of the cores. Beside a GPU, decoding is the slower side.
+        processes = min(cores, torch.get_num_threads()) // 4 if self._device.type == "cpu" else cores - 1
+        self.decoders = DecoderPool(max(1, min(processes, MAX_DECODERS)))
+
+    def encoder(self, modality: Modality) -> Encoder:
+        if modality not in self._encoders:
+            load = functools.partial(load_encoder, self.models[modality])
+            encoder = load(self._device)
+            self._encoders[modality] = (
+                OnTrial(encoder, lambda: load(torch.device("mps"))) if self._may_try_mps else encoder
+            )
+        return self._encoders[modality]
+
+    def features(
+        self, sources: Mapping[Modality, Mapping[str, Prompt | Clip]], watch: Callable[[str, Any], None] | None = None
+    ) -> Generator[tuple[Modality, str, Feature | Absent], None, None]:
+        """One result for each key of each modality, in no set order. `watch` is shown each decoded input."""
+        every = {key: source for own in sources.values() for key, source in own.items()}
+        failed: deque[tuple[Modality, str, Absent]] = deque()
+
+        def usable(inputs: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+            for key, decoded in inputs:
+                if isinstance(decoded, Absent):
+                    failed.extend((modality, key, decoded) for modality in sources if key in sources[modality])
+                    continue
+                if watch:
+                    watch(key, decoded)
+                yield key, decoded
+
+        with self._decoded(every) as decoded:  # the decoders work while the models load
+            stream = usable(decoded)
+            blocks = [stream] if len(sources) == 1 else iter(lambda: list(itertools.islice(stream, SHARED_TURNS)), [])
+            for block in blocks:
+                for modality, own in sources.items():
+                    for key, feature in self.encoder(modality).encode(item for item in block if item[0] in own):
+                        yield modality, key, self._checked(modality, feature)
+                        while failed:
+                            yield failed.popleft()
+        yield from failed
+
+    def _decoded(self, sources: Mapping[str, Prompt | Clip]) -> contextlib.AbstractContextManager[Iterable[Any]]:
+        if not (clips := {key: source for key, source in sources.items() if isinstance(source, Clip)}):
+            return contextlib.nullcontext(sources.items())
+        settings = next(iter(self.models.values())).settings
+        return self.decoders.decode(jobs_for(clips, settings.frames if isinstance(settings, VideoSettings) else None))
+
+    def _checked(self, modality: Modality, feature: Feature) -> Feature | Absent:
+        """A user's own encoder may give any array, or just a list."""
+        checkpoint = self.models[modality].checkpoint
+        if not checkpoint.layout:
+            return if_finite(feature)
+        given = feature if isinstance(feature, Feature) else Feature(feature)
+        values = np.asarray(given.values, np.float32)
+        first = self._shapes.setdefault(modality, values.shape)
+        if values.shape != first or LAYOUTS.get(values.ndim) != checkpoint.layout:
+            raise FpkdError(
+                f"{checkpoint.name} gave the shape {list(values.shape)}, which does not fit its layout "
+                f"({checkpoint.layout}) or differs from its first turn's ({list(first)})."
+            )
+        return measured(values, given.mask)
+
+
+def load_encoder(model: Model, device: torch.device) -> Encoder:
+    kind = import_class(model.checkpoint.encoder, "encoder")
+    encoder: Encoder = kind(model.checkpoint, model.settings, Runtime(device, model.precision))
+    return encoder
