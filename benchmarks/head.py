@@ -33,7 +33,7 @@ from fpkd.heads.run import Run
 from fpkd.heads.scoring.metrics import weighted_f1
 from fpkd.heads.settings import FitSettings
 from fpkd.heads.training.distillation import losses
-from fpkd.heads.training.loop import learning_rate
+from fpkd.heads.training.optimiser import learning_rate
 
 BATCH_TURNS = 32
 

@@ -18,7 +18,7 @@ from fpkd.heads.models.layers import Dropout
 from fpkd.heads.scoring.metrics import calibration_error, score
 from fpkd.heads.settings import FitSettings
 from fpkd.heads.training.calibration import fit_temperature, fit_trust
-from fpkd.heads.training.loop import learning_rate
+from fpkd.heads.training.optimiser import learning_rate
 
 SETTINGS = FitSettings(width=8, attention_heads=2, alpha=0.7, beta=0.2, label_smoothing=0)
 SHAPES = {"text": (2, 12), "audio": (3, 8), "video": (4, 4, 6)}

@@ -28,10 +28,9 @@ from fpkd.pipeline.faces.crops import jpeg
 from fpkd.pipeline.workers.decoder import decode
 from fpkd.pipeline.workers.decoding import Job
 from fpkd.prediction.outputs import Prediction
-from fpkd.reports.analysis import Analysis
+from fpkd.reports.analysis import Analysis, RunTurn, read_turns
 from fpkd.reports.page import emotion_colours, require_page_path
 from fpkd.reports.predictions import write_page
-from fpkd.reports.run_turns import RunTurn, read_turns
 
 MARKUP = """</title></script>"'><img src=x class=planted>{{7*7}}&amp;""" + "w" * 80
 OLD_RUN = Path(__file__).parent / "formats/1/runs/fpkd"

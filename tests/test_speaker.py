@@ -7,7 +7,7 @@ from support.media import ANNA, BEN, scene
 from support.side_by_side import FRAMES, Trial, pictures_of, side_by_side, trials
 
 from fpkd.core.features import Cause
-from fpkd.pipeline.faces import mesh
+from fpkd.pipeline.faces import speaker
 from fpkd.pipeline.faces.blazeface import detect_faces, face_meshes
 from fpkd.pipeline.faces.crops import aligned_crop, is_profile
 from fpkd.pipeline.faces.speaker import STILL, SURE_SCORE, choose_speaker, face_strip, find_people
@@ -54,7 +54,7 @@ def test_where_nobody_talks_the_larger_face_is_chosen():
 
 def test_face_mesh_runs_only_where_it_can_change_the_choice(monkeypatch):
     crops = []
-    monkeypatch.setattr(mesh, "face_meshes", lambda crop: crops.append(crop) or face_meshes(crop))
+    monkeypatch.setattr(speaker, "face_meshes", lambda crop: crops.append(crop) or face_meshes(crop))
     alone = talking((ANNA, 105, 80))
     glimpse = [scene((ANNA, 105, 80), (BEN, 315, 80)), *alone[1:]]
     smaller_listener = talking((ANNA, 105, 95), (BEN, 315, 65))

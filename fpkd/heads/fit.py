@@ -19,7 +19,8 @@ from fpkd.heads.run import Role, Run, new_folder, write_predictions
 from fpkd.heads.scoring.metrics import Scores, score
 from fpkd.heads.scoring.published import PaperFigure, paper_figure
 from fpkd.heads.settings import FitSettings, gather_settings
-from fpkd.heads.training.loop import Trainer, dev_probabilities, dev_scores, retrains, schedule
+from fpkd.heads.training.loop import Trainer, dev_probabilities, dev_scores, retrains
+from fpkd.heads.training.optimiser import schedule
 
 
 @dataclass(frozen=True)

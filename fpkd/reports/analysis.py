@@ -1,14 +1,21 @@
 """What a run's page says of the turns that were scored. Scores are in percent, and are means over the seeds."""
 
+from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fpkd.heads.scoring.intervals import INTERVAL, resampled, tallies_by
-from fpkd.heads.scoring.metrics import bins_of, f1_of
-from fpkd.reports.run_turns import RunTurn
+from fpkd.core.errors import FpkdError
+from fpkd.core.spreadsheet import as_typed
+from fpkd.heads.run import TABLE, StoredPredictions
+from fpkd.heads.scoring.metrics import PERCENTILES, bins_of, f1_of, resampled, tallies_by
+from fpkd.pipeline.corpora.tables import Faults, Row, read_rows
+
+DESCRIPTION = ("speaker", "text", "modalities")
+SAME_CONFIDENCE = 1e-5  # the table has six decimals
 
 RESAMPLES = 2000
 FEWEST_DIALOGUES = 5  # for an interval; with fewer, the draws are too alike and it comes out far too narrow
@@ -16,6 +23,54 @@ MISTAKES = 20
 EARLIER_TURNS = 3
 
 Interval = tuple[float, float]
+
+
+class RunTurn(NamedTuple):
+    id: str
+    dialogue: str
+    label: str | None
+    split: str  # empty with no label
+    speaker: str = ""
+    text: str = ""
+    modalities: str | None = None  # joined by +; None where the table has lost the turn
+
+
+def read_turns(run: Path) -> tuple[list[RunTurn], NDArray[np.float32]]:
+    """In spoken order, with their probabilities, `[seeds, turns, classes]`.
+
+    A spreadsheet may have sorted the table or rewritten its ids. So a turn takes the only row with its id, or else
+    the row in its own place if that has its confidence, or else none.
+    """
+    stored = StoredPredictions.load(run)
+    probabilities, rows = stored.by_seed, _table(run / TABLE)
+    counts = Counter(row.get("id") for row in rows)
+    by_id = {as_typed(row["id"]): row for row in rows if "id" in row and counts[row["id"]] == 1}
+    confidences = probabilities.mean(0).max(1)
+
+    def turn(place: int, turn_id: str, dialogue: str, label: str | None, split: str) -> RunTurn:
+        row = by_id.get(turn_id)
+        if row is None and place < len(rows) and _has_confidence(rows[place], confidences[place]):
+            row = rows[place]
+        if row is None or "modalities" not in row:
+            return RunTurn(turn_id, dialogue, label, split)
+        return RunTurn(turn_id, dialogue, label, split, *(as_typed(row.get(name, "")) for name in DESCRIPTION))
+
+    return [turn(place, *fact) for place, fact in enumerate(stored.turns)], probabilities
+
+
+def _table(path: Path) -> list[Row]:
+    """As much of it as can be read. The scores need none of it."""
+    try:
+        return [row for _, row in read_rows(path, {}, ["id"], Faults(path))]
+    except FpkdError:
+        return []
+
+
+def _has_confidence(row: Row, confidence: float) -> bool:
+    try:
+        return abs(float(row.get("confidence", "").replace(",", ".")) - confidence) < SAME_CONFIDENCE
+    except ValueError:
+        return False
 
 
 class Intervals(NamedTuple):
@@ -119,5 +174,5 @@ def _accuracy(sums: NDArray[np.float64]) -> NDArray[np.float64]:
 
 def _interval(by_seed: NDArray[np.float64]) -> Interval:
     """From `[resamples, seeds]`."""
-    low, high = np.percentile(by_seed.mean(1), INTERVAL)
+    low, high = np.percentile(by_seed.mean(1), PERCENTILES)
     return float(low), float(high)

@@ -18,8 +18,7 @@ from fpkd.pipeline.corpora import read_corpus
 from fpkd.pipeline.faces.blazeface import require_face_support
 from fpkd.pipeline.presets import VideoSettings, load_encoders
 from fpkd.pipeline.workers.decoding import DecoderPool, jobs_for
-from fpkd.reports.page import render, require_page_path
-from fpkd.reports.pictures import data_url
+from fpkd.reports.page import data_url, render, require_page_path
 
 DECODERS = 2
 

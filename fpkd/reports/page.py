@@ -1,14 +1,16 @@
-"""Writing a page: where it may go, what keeps it from reaching the network, and its colours."""
+"""Writing a page: where it may go, what keeps it from reaching the network, its colours and its pictures."""
 
 import base64
 import hashlib
 import itertools
+import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 
 from fpkd.cache.folder import is_cache
 from fpkd.core.errors import FpkdError
@@ -35,6 +37,9 @@ USUAL = {
     "#5b4bc4": ("calm",),
     "#7a6a1f": ("contempt",),
 }
+
+FULL_RATIO = 4  # to an even weight, at which the overlay is at its strongest; the same for every turn
+YELLOW, SHADE = (0, 225, 255, 170), (0, 0, 0, 120)  # BGRA
 
 
 def require_page_path(path: Path, *, faces: bool = False) -> None:
@@ -101,3 +106,19 @@ def emotion_colours(classes: Sequence[str]) -> dict[str, str]:
     more = (f"hsl({step * 137.5 % 360:.0f} 55% {40 + step % 3 * 15}%)" for step in itertools.count())
     left = itertools.chain(spare, more)
     return {name: colours.get(name) or next(left) for name in classes}
+
+
+def overlay(weights: Sequence[float], even: float) -> bytes:
+    """A PNG with a pixel for each region: clear at the `even` weight, yellow above it, and dark below."""
+    import cv2  # a page without faces needs no OpenCV
+
+    side = math.isqrt(len(weights))
+    ratios = np.clip(np.reshape(weights, (side, side)) / even, 1 / FULL_RATIO, FULL_RATIO)
+    strength = np.log(ratios) / math.log(FULL_RATIO)  # from -1 to 1
+    pixels = np.where(strength[..., None] > 0, YELLOW, SHADE)
+    pixels[..., 3] = pixels[..., 3] * np.abs(strength)
+    return cv2.imencode(".png", pixels.astype(np.uint8))[1].tobytes()
+
+
+def data_url(picture: bytes, kind: str = "jpeg") -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(picture).decode()}"

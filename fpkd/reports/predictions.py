@@ -11,8 +11,7 @@ from urllib.parse import quote
 
 from fpkd.heads.predictions import FaceView, PredictedTurn
 from fpkd.prediction.outputs import Prediction
-from fpkd.reports.page import clock, emotion_colours, render, require_page_path
-from fpkd.reports.pictures import data_url, overlay
+from fpkd.reports.page import clock, data_url, emotion_colours, overlay, render, require_page_path
 
 MOST_TICKS = 6
 CLOCK_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800)  # seconds; beyond them, whole hours

@@ -4,10 +4,9 @@ from pathlib import Path
 
 from fpkd.heads.run import Run
 from fpkd.heads.scoring.metrics import BINS
-from fpkd.reports.analysis import Analysis
+from fpkd.reports.analysis import Analysis, read_turns
 from fpkd.reports.curves import learning_curves
 from fpkd.reports.page import emotion_colours, render, require_page_path
-from fpkd.reports.run_turns import read_turns
 
 
 def report(run: str | Path, *, out: str | Path | None = None) -> dict[str, str]:

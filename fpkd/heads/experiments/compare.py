@@ -8,8 +8,7 @@ import numpy as np
 from fpkd.core.errors import FpkdError, require_choice
 from fpkd.core.log import counted
 from fpkd.heads.run import StoredPredictions
-from fpkd.heads.scoring.intervals import INTERVAL, resampled, tallies_by
-from fpkd.heads.scoring.metrics import Scores, f1_of, score
+from fpkd.heads.scoring.metrics import PERCENTILES, Scores, f1_of, resampled, score, tallies_by
 
 RESAMPLES = 5000
 
@@ -60,7 +59,7 @@ def compare(*runs: str | Path, split: str | None = None) -> Comparison:
     scores = [score(truth, run.by_seed, run.classes) for run, truth in zip(scored, truths, strict=True)]
 
     def difference(place: int) -> Difference:
-        low, high = np.percentile(drawn[place] - drawn[0], INTERVAL)
+        low, high = np.percentile(drawn[place] - drawn[0], PERCENTILES)
         return Difference(scores[place].weighted_f1 - scores[0].weighted_f1, float(low), float(high))
 
     compared = [

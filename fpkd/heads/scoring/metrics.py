@@ -1,12 +1,15 @@
-"""Scores, in percent, and their spread over seeds."""
+"""Scores in percent, their spread over seeds, and their intervals from a bootstrap over dialogues."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 BINS = 10  # of confidence
+
+RESAMPLES_AT_ONCE = 100
+PERCENTILES = (2.5, 97.5)  # of a 95% interval
 
 
 @dataclass(frozen=True)
@@ -78,3 +81,31 @@ def calibration_error(truth: NDArray[np.intp], probabilities: NDArray[np.float32
     confidence = probabilities.max(1)
     gaps = np.bincount(bins_of(confidence), (probabilities.argmax(1) == truth) - confidence)
     return float(100 * np.abs(gaps).sum() / len(truth))
+
+
+def tallies_by(
+    group: NDArray[np.intp], truth: NDArray[np.intp], probabilities: NDArray[np.float32]
+) -> NDArray[np.float64]:
+    """`[groups, seeds, 3, classes]`, from each turn's group and `[seeds, turns, classes]`."""
+    seeds, _, classes = probabilities.shape
+    sums = np.zeros((group.max() + 1, seeds, 3, classes))
+    for seed, predicted in enumerate(probabilities.argmax(2)):
+        np.add.at(sums[:, seed], group, tallies(truth, predicted, classes))
+    return sums
+
+
+def resampled(by_dialogue: NDArray[np.float64], resamples: int) -> NDArray[np.float64]:
+    """Summed tallies, `[resamples, seeds, 3, classes]`.
+
+    Whole dialogues are drawn, as their turns are too alike to be drawn one by one. The draws depend on the number of
+    dialogues alone, so runs on the same turns are paired.
+    """
+    return np.concatenate([np.tensordot(counts, by_dialogue, axes=1) for counts in _draws(len(by_dialogue), resamples)])
+
+
+def _draws(dialogues: int, resamples: int) -> Iterator[NDArray[np.float64]]:
+    """How often each dialogue is drawn, `[RESAMPLES_AT_ONCE, dialogues]`."""
+    rng = np.random.default_rng(0)
+    for _ in range(resamples // RESAMPLES_AT_ONCE):
+        draws = rng.integers(dialogues, size=(RESAMPLES_AT_ONCE, dialogues))
+        yield np.array([np.bincount(draw, minlength=dialogues) for draw in draws], float)

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import functools
-import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -27,13 +26,9 @@ from fpkd.heads.settings import FitSettings
 from fpkd.heads.trained import TrainedHead, shapes_of
 from fpkd.heads.training.calibration import fit_temperature
 from fpkd.heads.training.distillation import losses
-from fpkd.heads.training.optimiser import Optimiser
+from fpkd.heads.training.optimiser import Optimiser, learning_rate, schedule
 from fpkd.heads.training.threads import give_way, side_by_side
 
-BATCHES_AN_EPOCH = 8  # at least, for as long as a batch stays within BATCH_SIZES
-BATCH_SIZES = (16, 128)
-MIN_EPOCHS = 10
-MIN_STEPS = 150
 PASSAGES_CHECKED = 4  # for causality
 CAUSAL_TOLERANCE = 1e-4  # in probability
 
@@ -210,19 +205,6 @@ def dev_scores(data: FitData, by_fold: list[NDArray[np.float32]]) -> Scores:
     """Pools the folds' `dev_probabilities`."""
     dev = np.concatenate([fold.dev for fold in data.splits.folds])
     return score(data.labels[dev], np.concatenate(by_fold, axis=1), data.classes)
-
-
-def schedule(passages: list[Passage], turns: Indices, settings: FitSettings) -> tuple[int, int]:
-    """The batch size and the number of epochs. Unless set, a small corpus gets smaller batches and more epochs."""
-    batch_size = settings.batch_size or int(np.clip(len(turns) // BATCHES_AN_EPOCH, *BATCH_SIZES))
-    steps = len(grouped(passages, batch_size))
-    return batch_size, settings.epochs or max(MIN_EPOCHS, math.ceil(MIN_STEPS / steps))
-
-
-def learning_rate(progress: float, settings: FitSettings) -> float:
-    """Rises in a line over the warm-up, and falls in a line to zero."""
-    rise = progress / settings.warmup if settings.warmup else 1
-    return settings.learning_rate * min(rise, (1 - progress) / (1 - settings.warmup))
 
 
 def _judge(logits: torch.Tensor, labels: torch.Tensor) -> tuple[float, float]:

@@ -1,11 +1,25 @@
-"""AdamW through torch's function for it. The class of that name imports torch's compiler, which takes seconds."""
+"""The optimiser and its schedule."""
 
+import math
+
+import numpy as np
 import torch
 from torch import nn
 from torch.optim.adamw import adamw
 
+from fpkd.core.turns import Indices
+from fpkd.heads.data.batches import Passage, grouped
+from fpkd.heads.settings import FitSettings
+
+BATCHES_AN_EPOCH = 8  # at least, for as long as a batch stays within BATCH_SIZES
+BATCH_SIZES = (16, 128)
+MIN_EPOCHS = 10
+MIN_STEPS = 150
+
 
 class Optimiser:
+    """AdamW through torch's function for it. The class of that name imports torch's compiler, which takes a second."""
+
     def __init__(self, head: nn.Module, weight_decay: float) -> None:
         self._weight_decay = weight_decay
         # For each: the running means of its gradient and of the square, and the number of its steps.
@@ -37,3 +51,16 @@ class Optimiser:
         )
         for parameter in parameters:
             parameter.grad = None
+
+
+def schedule(passages: list[Passage], turns: Indices, settings: FitSettings) -> tuple[int, int]:
+    """The batch size and the number of epochs. Unless set, a small corpus gets smaller batches and more epochs."""
+    batch_size = settings.batch_size or int(np.clip(len(turns) // BATCHES_AN_EPOCH, *BATCH_SIZES))
+    steps = len(grouped(passages, batch_size))
+    return batch_size, settings.epochs or max(MIN_EPOCHS, math.ceil(MIN_STEPS / steps))
+
+
+def learning_rate(progress: float, settings: FitSettings) -> float:
+    """Rises in a line over the warm-up, and falls in a line to zero."""
+    rise = progress / settings.warmup if settings.warmup else 1
+    return settings.learning_rate * min(rise, (1 - progress) / (1 - settings.warmup))

@@ -1,15 +1,15 @@
 """Who is in a turn's frames, which of them is speaking, and that person's face in each frame."""
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from fpkd.core.features import Absent, Cause
-from fpkd.pipeline.faces.blazeface import Face, detect_faces
+from fpkd.pipeline.faces.blazeface import Face, Mesh, detect_faces, face_meshes
 from fpkd.pipeline.faces.crops import aligned_crop, is_profile
-from fpkd.pipeline.faces.mesh import find_mesh, mouth_movement
 from fpkd.pipeline.faces.tracking import Track, link_tracks
 from fpkd.pipeline.inputs import CROP_PIXELS, FaceStrip, Picture
 
@@ -21,6 +21,14 @@ MAX_OFFSET = 0.6  # of the face from the close-up's centre, in face widths
 STILL = 0.025
 TALKING = 0.08
 UNSEEN = math.sqrt(STILL * TALKING)  # a mouth that can't be measured counts as halfway
+
+MESH_CROP_WIDTH = 2.0  # in face widths; Face Mesh needs the whole head
+MAX_MESH_OFFSET = 0.4  # of a mesh from the crop's centre, in face widths; one further off is a neighbour's
+
+# Pairs of Face Mesh's landmarks.
+INNER_LIPS = (13, 14)
+MOUTH_CORNERS = (61, 291)
+OUTER_EYE_CORNERS = (33, 263)
 
 
 def face_strip(pictures: Sequence[Picture | None]) -> FaceStrip | Absent:
@@ -81,3 +89,24 @@ def choose_speaker(pictures: Sequence[Picture], people: Sequence[Track]) -> Trac
         if at_most > prominence(ranked[best]) * STILL and at_most > weight(best) and weight(rank) > weight(best):
             best = rank
     return ranked[best] if ranked else {}
+
+
+def find_mesh(picture: Picture, face: Face) -> Mesh | None:
+    for mesh in face_meshes(aligned_crop(picture, face, MESH_CROP_WIDTH)):
+        if math.dist(mesh[:, :2].mean(0), (0.5, 0.5)) < MAX_MESH_OFFSET / MESH_CROP_WIDTH:
+            return mesh
+    return None
+
+
+def mouth_movement(pictures: Sequence[Picture], track: Track) -> float | None:
+    """The mean difference between the mouth's shapes in any two frames. None unless it is seen in two."""
+    meshes = (find_mesh(pictures[frame], face) for frame, face in track.items())
+    shapes = [_mouth_shape(mesh) for mesh in meshes if mesh is not None]
+    differences = [math.dist(*pair) for pair in itertools.combinations(shapes, 2)]
+    return float(np.mean(differences)) if differences else None
+
+
+def _mouth_shape(mesh: Mesh) -> tuple[float, float]:
+    """Opening and width, in spans of the eyes. Ratios of lengths in 3-D stay the same as the head moves."""
+    opening, width, eyes = (math.dist(mesh[a], mesh[b]) for a, b in (INNER_LIPS, MOUTH_CORNERS, OUTER_EYE_CORNERS))
+    return opening / eyes, width / eyes
