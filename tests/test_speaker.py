@@ -66,18 +66,18 @@ def test_face_mesh_runs_only_where_it_can_change_the_choice(monkeypatch):
 def test_a_turn_does_not_depend_on_the_turns_before_it():
     pictures = talking((ANNA, 105, 65), (BEN, 315, 95))
     track = chosen(pictures)
-    first = mesh.mouth_movement(pictures, track)
+    first = speaker.mouth_movement(pictures, track)
     chosen(talking((BEN, 120, 90), (ANNA, 300, 90)))
-    assert mesh.mouth_movement(pictures, track) == first > STILL
+    assert speaker.mouth_movement(pictures, track) == first > STILL
 
 
 def test_a_neighbour_lends_no_mesh():
     picture = scene((ANNA, 213, 70))
     (face,) = detect_faces(picture)
     beside = face._replace(centre=face.centre + 1.1 * face.size, size=1.6 * face.size)
-    assert mesh.find_mesh(picture, face) is not None
-    assert face_meshes(aligned_crop(picture, beside, mesh.MESH_CROP_WIDTH))
-    assert mesh.find_mesh(picture, beside) is None
+    assert speaker.find_mesh(picture, face) is not None
+    assert face_meshes(aligned_crop(picture, beside, speaker.MESH_CROP_WIDTH))
+    assert speaker.find_mesh(picture, beside) is None
 
 
 @pytest.mark.parametrize("seed", [1106, 1117, 1197])
@@ -87,7 +87,7 @@ def test_an_ornament_is_no_face_though_face_mesh_fits_it(seed):
     for x, y in np.random.default_rng(seed).integers(-22, 23, (7, 2)).tolist():
         cv2.circle(picture, (213 + x, 120 + y), 5, (30, 20, 20), -1)
     (face,) = detect_faces(picture)
-    assert mesh.find_mesh(picture, face) is not None
+    assert speaker.find_mesh(picture, face) is not None
     assert face_strip([picture] * 4).cause == Cause.NO_FACE
 
 
