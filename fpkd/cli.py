@@ -17,6 +17,8 @@ from fpkd.terminal.commands import (
     CACHE,
     AllowMissingOption,
     CacheOption,
+    ColumnsOption,
+    Command,
     CorpusOption,
     DebugOption,
     DeviceOption,
@@ -53,10 +55,11 @@ def _main(
     """Recognise emotion in conversation from words, voice and face: extract once, then fit as often as you like."""
 
 
-@app.command()
+@app.command(cls=Command)
 def extract(
     dataset: CorpusOption,
     root: RootOption = None,
+    columns: ColumnsOption = None,
     cache: CacheOption = CACHE,
     encoders: EncodersOption = "default",
     modalities: ModalitiesOption = None,
@@ -144,23 +147,14 @@ def _add_training_command(function: str, tables: Tables, summary: str, *, has_tr
         from fpkd.heads.settings import parse_assignments
 
         keep_freed_memory()
+        options = {"head": head, "modalities": modalities, "teacher": teacher, "seeds": seeds, "folds": folds}
+        options |= {"group_by": group_by, "label_map": label_map, "later_turns": later_turns, "trials": trials}
         with plain_errors(debug):
-            settings = parse_assignments(assignments or [])
-        options = {
-            "head": head,
-            "modalities": modalities,
-            "teacher": teacher,
-            "seeds": seeds,
-            "folds": folds,
-            "group_by": group_by,
-        }
-        for name, value in (options | {"label_map": label_map, "later_turns": later_turns, "trials": trials}).items():
-            if value is not None:
-                settings[name] = value
+            settings = parse_assignments(assignments or [], {name: v for name, v in options.items() if v is not None})
         where = {"dataset": dataset, "encoders": encoders, "cache": cache, "config": config, "out": out}
         call(function, tables, form=form, as_json=as_json, debug=debug, device=device, **where, **settings)
 
-    app.command(function, description=summary)(command)
+    app.command(function, cls=Command, description=summary)(command)
 
 
 _add_training_command("fit", scores.fit_tables, "Train and score a head on cached features.")
@@ -173,7 +167,7 @@ _add_training_command(
 )
 
 
-@app.command()
+@app.command(cls=Command)
 def compare(
     runs: Annotated[list[Path], Argument(help="Run folders. The first is the reference.")],
     split: Annotated[str | None, Option(metavar="NAME", help="test (default) or dev.")] = None,
@@ -185,7 +179,7 @@ def compare(
     call("compare", scores.comparison_tables, *runs, split=split, form=form, as_json=as_json, debug=debug)
 
 
-@app.command()
+@app.command(cls=Command)
 def evaluate(
     run: Annotated[Path, Argument(help="A run folder.")],
     dataset: Annotated[str, Option(metavar="NAME", help="A dataset in the cache.")],
@@ -207,7 +201,7 @@ def evaluate(
     call("evaluate", scores.evaluation_tables, **locals())
 
 
-@app.command()
+@app.command(cls=Command)
 def predict(
     run: Annotated[Path, Argument(help="A run folder.")],
     source: Annotated[Path, Argument(metavar="INPUT", help="A recording, a folder of them, a manifest or subtitles.")],
@@ -240,6 +234,7 @@ def predict(
     modalities: ModalitiesOption = None,
     features: FeaturesOption = None,
     root: RootOption = None,
+    columns: ColumnsOption = None,
     allow_missing: AllowMissingOption = False,
     fold: Annotated[int | None, Option(metavar="N", help="Use only this fold's heads, not the mean of all.")] = None,
     seed: Annotated[int | None, Option(metavar="N", help="Use only this seed's heads, not the mean of all.")] = None,
@@ -258,7 +253,7 @@ def predict(
     call("predict", summaries.prediction_tables, **locals())
 
 
-@app.command()
+@app.command(cls=Command)
 def report(
     run: Annotated[Path, Argument(help="A run folder.")],
     out: Annotated[
@@ -271,10 +266,11 @@ def report(
     call("report", summaries.report_tables, **locals())
 
 
-@app.command()
+@app.command(cls=Command)
 def faces(
     dataset: CorpusOption,
     root: RootOption = None,
+    columns: ColumnsOption = None,
     encoders: EncodersOption = "default",
     turns: Annotated[int, Option(metavar="N", help="How many turns to show, spread over the data.")] = 40,
     out: Annotated[Path, Option(metavar="FILE", help="An .html file.")] = Path("faces.html"),
@@ -285,7 +281,7 @@ def faces(
     call("faces", summaries.faces_tables, **locals())
 
 
-@app.command()
+@app.command(cls=Command)
 def demo(
     folder: Annotated[Path, Option(metavar="DIR", help="For the demo's corpus, cache and runs.")] = Path("fpkd-demo"),
     encoders: Annotated[

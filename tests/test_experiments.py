@@ -181,11 +181,11 @@ def test_evaluate_on_another_dataset_with_other_classes(run_and_other):
         assert float(row["p_calm"]) == pytest.approx(sum(three[row["id"]][1:]), abs=1e-5)
 
 
-def test_evaluate_refuses_other_encoders_and_notices_turns_that_the_run_saw(run_and_other):
+def test_evaluate_refuses_other_encoders_and_leaves_out_turns_that_the_run_saw(run_and_other):
     run, other = run_and_other
     other.write("fpkd-cache", "other", model="another model")
     with pytest.raises(fpkd.FpkdError, match="come from other encoders than the run's: model is another model there"):
         fpkd.evaluate(run, "other")
     make().plant("audio").plant("text").write("fpkd-cache", "copy")
     assert fpkd.evaluate(run, "copy").notices == []
-    assert fpkd.evaluate(run, "copy", split="all").notices[0].endswith("by content: 192 turns.")
+    assert fpkd.evaluate(run, "copy", split="all").copies == 192

@@ -42,9 +42,8 @@ def test_test_labels_change_no_weight_and_no_prediction(head):
 def test_a_folds_own_test_labels_change_none_of_its_weights():
     made = make(splits=False)
     before = fit(made, folds=3)
-    made.change(
-        [int(row["id"][1:]) for row in read_csv(before.run / "predictions.csv") if row["fold"] == "1"], label="joy"
-    )
+    for place in [int(row["id"][1:]) for row in read_csv(before.run / "predictions.csv") if row["fold"] == "1"]:
+        made.change([place], label=CLASSES[made.labels[place] - 1])  # each class stays on both sides
     after = fit(made, "other", folds=3)
     assert [a == b for a, b in zip(weights(after), weights(before), strict=True)] == [True, False, False]
 

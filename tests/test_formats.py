@@ -49,7 +49,7 @@ def test_a_run_evaluates_reports_and_refits(name):
     assert fpkd.compare(run, "again").runs[1].difference.mean == 0
     assert f"{metrics['test']['weighted_f1']:.2f}" in Path(fpkd.report(run)["file"]).read_text()
     refit = fpkd.fit(cache="cache", config=run / "settings.toml", epochs=2)
-    assert (refit.modalities, refit.split) == (metrics["modalities"], metrics["split"])
+    assert (refit.modalities, refit.test.turns) == (metrics["modalities"], metrics["test"]["turns"])
 
 
 @every_run

@@ -112,7 +112,7 @@ def test_all_problems_are_reported_at_once(tmp_path):
     [
         ("", "no rows under a column named text or audio or video"),
         ("text,label\n", "no rows under"),
-        ("file,label\na.wav,joy\n", "no rows under"),
+        ("thing,label\na.wav,joy\n", "no rows under"),
         (b"PK\x03\x04\x00\xff\x00", "saved as CSV"),
         ("text,Text\na,b\n", "two columns named 'text'"),
         pytest.param('{"text": ' + "[" * 100_000, "line 1: this is not one JSON object", id="deep"),

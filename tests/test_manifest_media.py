@@ -156,7 +156,7 @@ def test_rows_from_python_are_read_as_a_files(tmp_path):
         ([{"id": 1, "text": "a"}, {"id": 1, "text": "b"}], "row 2: the id '1' is also on row 1"),
         ([{"audio": "a.wav", "start": -1}], "row 1: the start '-1' is not a time"),
         (["Hello."], "row 1: this is a str, not a dict"),
-        ([{"words": "Hello."}], "No row has a key named text or audio or video"),
+        ([{"thing": "Hello."}], "No row has a key named text or audio or video"),
     ],
 )
 def test_turns_of_rows_fails(tmp_path, rows, message):

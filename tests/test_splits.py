@@ -33,13 +33,13 @@ def test_folds_share_no_speaker_and_test_every_turn_once(troupes):
         assert all(map(len, fold))
         assert sum(map(len, fold)) == len(turns)
         assert are_disjoint(sides(turns, fold, "speaker"))
-    assert (division.rule, division.shared_speakers) == ("3 folds by speaker; dev carved from train by speaker", 0)
+    assert (division.rule, division.shared_speakers) == ("3 folds by speaker; dev set aside from train by speaker", 0)
 
 
 def test_speakers_who_tie_every_dialogue_together():
     turns = talks(["ab", "bc", "cd", "de", "ea", "ac"])
     division = divide(turns, None, None, None)
-    assert division.rule == "test held out by dialogue; dev carved from train by dialogue"
+    assert division.rule == "test held out by dialogue; dev set aside from train by dialogue"
     assert are_disjoint(sides(turns, division.folds[0], "dialogue"))
     assert (division.shared_speakers, division.speakers) == (2, 5)
 

@@ -10,13 +10,13 @@ from pathlib import Path
 import xxhash
 from pydantic import TypeAdapter, ValidationError
 
+from fpkd.core.copies import Content, contents_of
 from fpkd.core.errors import FpkdError
 from fpkd.core.features import Absent
 from fpkd.core.files import content_hash, digest, published
 from fpkd.core.modalities import IMPORTED, Modality, Origin
 from fpkd.core.turns import Turn
 
-IDENTITY_DIGITS = 16  # of a key
 SEALED = re.compile(rb'\{"checksum":"(?P<checksum>[0-9a-f]{32})",')  # of the file without this member
 
 
@@ -89,11 +89,11 @@ class Index:
                 "Run `fpkd extract` again, which recomputes only what changed."
             )
 
-    def identities(self) -> list[str]:
-        """Tells a turn by content in any extraction: by the key of its sound, or else face, prompt or imported row."""
+    def contents(self) -> list[Content]:
+        """What tells each turn in any extraction, whatever its id and its place."""
         order = ("audio", "video", "text", IMPORTED)
         columns = [column.keys for column in sorted(self.columns.values(), key=lambda c: order.index(c.input))]
-        return [next(filter(None, keys), "")[:IDENTITY_DIGITS] for keys in zip(*columns, strict=True)]
+        return contents_of(self.turns, (next(filter(None, keys), "") for keys in zip(*columns, strict=True)))
 
     def write(self, path: Path) -> None:
         content = TypeAdapter(Index).dump_json(self, exclude_defaults=True)

@@ -2,9 +2,11 @@
 
 import errno
 import hashlib
+import itertools
 import json
 import os
 import re
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -52,3 +54,24 @@ def digest(content: Any) -> str:
 def content_hash(path: str | Path) -> str:
     with open(path, "rb") as file:
         return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+
+
+@contextmanager
+def keeping_edits(path: Path) -> Iterator[Path | None]:
+    """For writing over an output of ours. If it may have been edited since, it yields the name of a copy of it.
+
+    The file's format has no room for a checksum, so that goes into the microseconds of its modification time. Any
+    edit breaks the match, and so does a disk that rounds times, which costs a needless copy and loses nothing.
+    """
+
+    def microseconds() -> int:
+        return int(content_hash(path), 16) % 10**6
+
+    copy = None
+    if path.is_file() and path.stat().st_size and path.stat().st_mtime_ns // 1000 % 10**6 != microseconds():
+        names = (path.with_name(f"{path.stem}.edited-{number}{path.suffix}") for number in itertools.count(1))
+        copy = Path(shutil.copy2(path, next(name for name in names if not os.path.lexists(name))))
+    yield copy
+    status = path.stat()
+    with suppress(OSError):  # some network disks refuse it
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns // 10**9 * 10**9 + 1000 * microseconds()))

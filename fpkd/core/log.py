@@ -51,3 +51,12 @@ def advancing(bar: Any, items: Iterable[T]) -> Iterator[T]:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def speakers_line(speakers: int, shared: int | None, nameless: int) -> str:
+    """Whether a split keeps speakers apart, as far as that could be checked."""
+    if not speakers:
+        return "Speakers are not known, and may be on both sides."
+    known = f"{shared or 0} of {speakers} speakers are on both sides."
+    unknown = f"No speaker is known for {counted(nameless, 'turn')}, whose speakers may be on both sides."
+    return known if not nameless else f"At least {known} {unknown}" if shared else unknown

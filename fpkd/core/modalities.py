@@ -17,6 +17,8 @@ LAYOUTS: dict[int, Layout] = {1: "vector", 2: "layers", 3: "tokens"}  # by the n
 USUAL_LAYOUTS: dict[str, Layout] = {"text": "vector", "audio": "layers", "video": "tokens"}  # by input
 
 IMPORTED = "imported"  # stands in place of an input, for features that were computed elsewhere
+# Half precision agrees with float32, and mended decoding changes only the files that were misread.
+HARMLESS = ("precision", "decoding")
 NAME = re.compile(r"(?=.{1,32}$)[a-z][a-z0-9]*([_-][a-z0-9]+)*")
 # These name other things beside modalities: in exported arrays, in an encoders file, or in the rows of `ablate`.
 RESERVED = {"id", "dialogue", "speaker", "split", "label", "classes", "turn", "file", "allow_pickle"}
@@ -49,8 +51,8 @@ class Origin:
         """The first fact in which a head would notice the other's features, with our value and theirs."""
         ours, theirs = ((o.fingerprint if o.input == IMPORTED else o.settings | o.fingerprint) for o in (self, other))
         for name in ours | theirs:
-            # Half precision agrees with float32, and an array has no column names to disagree with a table's.
-            is_harmless = name == "precision" or (name == "columns" and not (ours.get(name) and theirs.get(name)))
+            # An array has no column names to disagree with a table's.
+            is_harmless = name in HARMLESS or (name == "columns" and not (ours.get(name) and theirs.get(name)))
             if ours.get(name) != theirs.get(name) and not is_harmless:
                 return name, ours.get(name), theirs.get(name)
         return None

@@ -33,7 +33,11 @@ class FitResult:
     seeds: int
     split: str  # how the turns were divided
     speakers: int
-    shared_speakers: int  # on both sides of that split
+    shared_speakers: (
+        int | None
+    )  # on both sides of that split; None if none is known to be, but some turns have no speaker
+    nameless: int  # labelled turns whose speaker is not known
+    copies: dict[str, int]  # by split, turns that were not scored as they are copies of training turns
     class_counts: dict[str, int]  # of all the labelled turns
     left_out: dict[str, int]  # by the label map
     causal: bool  # whether every head passed the check
@@ -86,7 +90,9 @@ def fit_data(data: FitData, settings: FitSettings, out: str | Path | None, log: 
             seeds=settings.seeds,
             split=splits.rule + (", and taken back for the final heads" if retrains(data, settings) else ""),
             speakers=splits.speakers,
-            shared_speakers=splits.shared_speakers,
+            shared_speakers=splits.shared_speakers or (None if splits.nameless else 0),
+            nameless=splits.nameless,
+            copies=splits.copies,
             class_counts={name: int(np.sum(labels == label)) for label, name in enumerate(classes)},
             left_out=data.left_out,
             causal=run.record.causal,

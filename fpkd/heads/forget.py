@@ -32,7 +32,8 @@ def _has_traces(folder: Path, traces: Traces) -> bool:
         if is_run(folder):
             record = Run.load(folder).record
             ids = {turn for fold in record.folds for turn in (*fold.train, *fold.dev, *fold.test)}
-            if not ids <= traces.untouched.get(record.dataset, ids) or not traces.identities.isdisjoint(record.seen):
+            known = (content.key for fold in record.folds for content in record.learned(fold))
+            if not ids <= traces.untouched.get(record.dataset, ids) or not traces.short_keys.isdisjoint(known):
                 return True
             if record.dataset in traces.namesakes:
                 return False

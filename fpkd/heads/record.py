@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from fpkd.cache.index import Source
+from fpkd.core.copies import Content
 from fpkd.core.modalities import Modality, Origin
 from fpkd.heads.settings import FitSettings
 
@@ -64,4 +65,15 @@ class Record(BaseModel):
     source: Source
     features: dict[Modality, FeatureRecord]
     folds: list[FoldRecord]
-    seen: list[str]  # the identities of the train and dev turns
+    contents: dict[str, Content] = Field(default_factory=dict)  # of the folds' turns, by id
+    seen: list[str] = Field(
+        default_factory=list, exclude=True
+    )  # all that format 1 has: keys of any fold's train and dev
+
+    def learned(self, fold: FoldRecord) -> list[Content]:
+        """What that fold's heads trained or were tuned on."""
+        return (
+            [self.contents[turn] for turn in (*fold.train, *fold.dev)]
+            if self.contents
+            else list(map(Content, self.seen))
+        )

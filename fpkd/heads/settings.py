@@ -74,16 +74,18 @@ def write_settings(path: Path, settings: FitSettings) -> None:
         temporary.write_bytes(tomli_w.dumps(settings.model_dump(exclude_none=True)).encode())
 
 
-def parse_assignments(assignments: list[str]) -> dict[str, Any]:
-    """From the command line's `NAME=VALUE`. The values stay text, which `FitSettings` converts."""
-    values = {}
+def parse_assignments(assignments: list[str], options: Mapping[str, Any]) -> dict[str, Any]:
+    """From the command line's `NAME=VALUE`, joined to its other `options`. `FitSettings` converts the text."""
+    values: dict[str, str] = {}
     for assignment in assignments:
         name, equals, value = assignment.partition("=")
         if not equals:
             raise FpkdError(f"--set takes NAME=VALUE, such as beta=0, not {assignment!r}.")
-        values[name.strip().replace("-", "_")] = value.strip()
+        if (name := name.strip().replace("-", "_")) in (*values, *options):
+            raise FpkdError(f"The setting {name} is given twice, and takes one value.")
+        values[name] = value.strip()
     # Checked here, so that a name such as `cache` is not taken for one of `fit`'s own arguments.
     FitSettings.checked(
         {name: value for name, value in values.items() if name not in FitSettings.model_fields}, "--set"
     )
-    return values
+    return {**values, **options}

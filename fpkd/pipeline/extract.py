@@ -22,6 +22,7 @@ from fpkd.core.modalities import IMPORTED, Modality, in_order, parse_modalities
 from fpkd.core.turns import LANGUAGE_COLUMN
 from fpkd.pipeline.absences import absences, too_many_faults, write_list
 from fpkd.pipeline.corpora import read_corpus
+from fpkd.pipeline.corpora.columns import ColumnMap, parse_columns
 from fpkd.pipeline.corpora.corpus import Corpus
 from fpkd.pipeline.encoders.checkpoints import find_checkpoint
 from fpkd.pipeline.faces.blazeface import require_face_support
@@ -37,6 +38,7 @@ from fpkd.pipeline.plan import (
     make_plan,
     require_space,
     why_computed,
+    with_recordings,
 )
 from fpkd.pipeline.presets import Encoders, by_decoding, load_encoders
 from fpkd.pipeline.speech.transcription import DEFAULT_TRANSCRIBER, Transcriber, describe_languages
@@ -76,6 +78,7 @@ def extract(
     dataset: str | Path,
     *,
     root: str | Path | None = None,
+    columns: ColumnMap | None = None,
     cache: str | Path = DEFAULT_CACHE,
     encoders: str | Path = "default",
     modalities: str | Iterable[str] | None = None,
@@ -107,7 +110,9 @@ def extract(
     command = None if check else _command_line(options | {"modalities": named and ",".join(named)}, given)
     log, folder = Log(quiet=quiet), Cache(cache)
     memo = folder.memo()
-    dataset_name, corpus = read_corpus(dataset, root=root, protocol=protocol, meld_clips=meld_clips, memo=memo)
+    dataset_name, corpus = read_corpus(
+        dataset, root=root, protocol=protocol, meld_clips=meld_clips, memo=memo, columns=columns
+    )
     names = plain_name(name or dataset_name), plain_name(encoders_name)
     index_path = folder.index_path(*names)
     stamp, previous = _stamp(index_path), _previous(index_path, log)
@@ -160,32 +165,31 @@ def extract(
             failures |= dict.fromkeys(group, _check(own, log) if check else _compute(own, workers, memo, log))
 
         result = ExtractResult(*names, folder.folder, len(corpus.turns), notices=log.notices)
-        columns = {}
+        done = {}
         for modality, plan in work.items():
             column = plan.column(failures[modality])
             if any(column.keys) or set(column.causes) - {Cause.NO_STREAM, Cause.NOT_GIVEN}:
-                columns[modality] = column
+                done[modality] = column
                 result.count(modality, column, sum(key in plan.todo for key in column.keys), check=check)
             elif column.input != "text":
                 _skip(modality, "none of the files has such a track", named, log)
             elif not check:
                 _skip(modality, "Whisper heard no words", named, log)
 
-        absent = [
-            row for m, column in columns.items() for row in absences(corpus.turns, m, column.input, column.entries)
-        ]
+        absent = [row for m, column in done.items() for row in absences(corpus.turns, m, column.input, column.entries)]
         result.masked_list = write_list(folder.absence_list(*names, check=check), absent)
         result.seconds = round(time.monotonic() - began, 2)
         if not allow_missing and (problem := too_many_faults(absent, result.turns)):
-            raise IncompleteError(f"{problem}\n{_ways_on(columns, previous)}", result)
+            raise IncompleteError(f"{problem}\n{_ways_on(done, previous)}", result)
         if not check:
-            for modality, column in columns.items():
+            for modality, column in done.items():
                 _require_stored(column, work[modality].store)
             # Another job may have extracted other modalities meanwhile.
             if latest := previous if _stamp(index_path) == stamp else _previous(index_path, log):
-                columns |= _others(latest, {*work, *given}, corpus, chosen, folder, memo, log)
+                done |= _others(latest, {*work, *given}, corpus, chosen, folder, memo, log)
             memo.save()
-            Index(*names, corpus.source, corpus.turns, {m: columns[m] for m in in_order(columns)}).write(index_path)
+            turns = with_recordings(corpus.turns, plans.values(), latest)
+            Index(*names, corpus.source, turns, {m: done[m] for m in in_order(done)}).write(index_path)
         _mend(folder, log)  # the shards that planning could not open
     return result
 
@@ -194,8 +198,10 @@ def _command_line(options: Mapping[str, Any], features: Mapping[Modality, Given 
     """The shell command that repeats this call from any folder. Arrays can't be part of it."""
     words, defaults = ["fpkd", "extract"], extract.__kwdefaults__ or {}
     for name, value in options.items():
-        if name not in ("quiet", "features") and str(value) != str(defaults.get(name)):
+        if name not in ("quiet", "features", "columns") and str(value) != str(defaults.get(name)):
             words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+    for ours, theirs in parse_columns(options["columns"]).items():
+        words += ["--column", f"{ours}={theirs}"]
     for name, file in features.items():
         words += ["--features", f"{name}={file or DROP}"] if isinstance(file, str | Path | None) else []
     return f"{shlex.join(['cd', os.getcwd()])} && {shlex.join(words)}"

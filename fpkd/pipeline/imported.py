@@ -25,8 +25,7 @@ from fpkd.core.log import counted
 from fpkd.core.machine import library_versions
 from fpkd.core.modalities import IMPORTED, LAYOUTS, Modality, Origin, new_name
 from fpkd.core.turns import Turn
-from fpkd.pipeline.corpora.manifest import EMPTY_MARKS
-from fpkd.pipeline.corpora.tables import Faults, cell_of, read_rows
+from fpkd.pipeline.corpora.tables import EMPTY_MARKS, Faults, cell_of, read_rows
 from fpkd.pipeline.limits import MAX_IMPORTED_BYTES
 
 # A path; `(ids, values)`; a mapping with `id` and `values`, as `np.load` gives; or each id's array.

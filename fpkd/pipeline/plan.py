@@ -16,6 +16,7 @@ from fpkd.cache.folder import Cache
 from fpkd.cache.index import Column, Index
 from fpkd.cache.memo import FileMemo
 from fpkd.cache.store import SHARD_SECONDS, ShardWriter, Store
+from fpkd.core.copies import DIGITS
 from fpkd.core.errors import FpkdError
 from fpkd.core.features import Absent, Cause, Feature
 from fpkd.core.files import digest
@@ -44,6 +45,7 @@ class Inputs:
 
     entries: list[str | Absent]  # by turn
     by_key: dict[str, Prompt | Clip]
+    files: dict[str, str | Absent]  # their hashes, by path
 
 
 @dataclass(frozen=True)
@@ -105,12 +107,19 @@ def gather_inputs(turns: Sequence[Turn], settings: ModelSettings, memo: FileMemo
         sources = [turn.clip(settings.input) for turn in turns]
     contents = _hash_files({source.path for source in sources if isinstance(source, Clip)}, memo, log)
 
-    inputs = Inputs([], {})
+    inputs = Inputs([], {}, contents)
     for source in sources:
         inputs.entries.append(key := _key(source, contents))
         if source and isinstance(key, str):
             inputs.by_key.setdefault(key, source)
     return inputs
+
+
+def with_recordings(turns: Sequence[Turn], plans: Iterable[Plan], previous: Index | None) -> list[Turn]:
+    """Notes each turn's file by content. One that this extraction did not read keeps the hash that it had."""
+    known = {clip.path: t.recording for t in (previous.turns if previous else ()) if (clip := t.audio or t.video)}
+    known |= {path: own[:DIGITS] for plan in plans for path, own in plan.inputs.files.items() if isinstance(own, str)}
+    return [replace(t, recording=known.get(clip.path, "")) if (clip := t.audio or t.video) else t for t in turns]
 
 
 def _key(source: Prompt | Clip | None, contents: dict[str, str | Absent]) -> str | Absent:
@@ -192,6 +201,8 @@ def why_computed(plan: Plan, turns: Sequence[Turn], previous: Index | None, moda
     now = plan.store.fingerprint
     if changed := [name for name, value in now.items() if before.fingerprint.get(name) != value]:
         changed = [name for name in changed if name != "revision" or "model" not in changed]
+        if changed == ["decoding"]:
+            return "this release reads some files more faithfully than the one that extracted them"
         return "; ".join(f"{name} was {before.fingerprint.get(name)} and is {now[name]}" for name in changed)
 
     earlier = dict(zip((turn.id for turn in previous.turns), before.entries, strict=True))

@@ -14,7 +14,7 @@ from fpkd.core.devices import choose_device, fastest_precision
 from fpkd.core.errors import FpkdError
 from fpkd.core.features import Absent, Cause, Feature, Features
 from fpkd.core.log import Log, advancing, counted
-from fpkd.core.modalities import IMPORTED, Modality, Origin, describe_empty_cells
+from fpkd.core.modalities import HARMLESS, IMPORTED, Modality, Origin, describe_empty_cells
 from fpkd.core.turns import Indices, Turn
 from fpkd.heads.run import Run
 from fpkd.pipeline.encoders.checkpoints import CODE_VERSIONS, find_checkpoint, fingerprint
@@ -125,7 +125,7 @@ class RunEncoders:
             )
 
         for step, version in CODE_VERSIONS[origin.input].items():
-            if stored.get(step) != version:
+            if stored.get(step) != version and step not in HARMLESS:
                 why = f"its {step} is version {stored.get(step)}, and this release of fpkd has version {version}"
                 raise refusal(why, "Extract and fit again")
         if not stored["model"].startswith("local "):

@@ -15,6 +15,7 @@ from fpkd.core.features import Absent, Cause
 from fpkd.core.log import Log
 from fpkd.core.turns import Clip
 from fpkd.pipeline.corpora import read_corpus
+from fpkd.pipeline.corpora.columns import ColumnMap
 from fpkd.pipeline.faces.blazeface import require_face_support
 from fpkd.pipeline.presets import VideoSettings, load_encoders
 from fpkd.pipeline.workers.decoding import DecoderPool, jobs_for
@@ -29,6 +30,7 @@ def faces(
     dataset: str | Path,
     *,
     root: str | Path | None = None,
+    columns: ColumnMap | None = None,
     encoders: str | Path = "default",
     turns: int = 40,
     out: str | Path = "faces.html",
@@ -42,7 +44,9 @@ def faces(
     settings = load_encoders(encoders)[1]["video"]
     assert isinstance(settings, VideoSettings)
     frames = settings.frames
-    name, corpus = read_corpus(dataset, root=root, protocol=None, meld_clips="matching", memo=FileMemo(None))
+    name, corpus = read_corpus(
+        dataset, root=root, protocol=None, meld_clips="matching", memo=FileMemo(None), columns=columns
+    )
     filmed = [(turn, turn.video) for turn in corpus.turns if turn.video]
     if "video" in corpus.absent or not filmed:
         raise FpkdError(

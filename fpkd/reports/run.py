@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from fpkd.core.log import speakers_line
 from fpkd.heads.run import Run
 from fpkd.heads.scoring.metrics import BINS
 from fpkd.reports.analysis import Analysis, read_turns
@@ -28,6 +29,7 @@ def report(run: str | Path, *, out: str | Path | None = None) -> dict[str, str]:
         settings=record.settings.model_dump(),
         metrics=metrics,
         split=split,
+        overlap=speakers_line(metrics["speakers"], metrics["shared_speakers"], metrics.get("nameless", 0)),
         scores=metrics[split],
         dialogues=analysis.dialogues,
         colours=emotion_colours(record.classes),

@@ -7,7 +7,16 @@ import typer
 from typer import Option
 
 from fpkd.terminal import summaries
-from fpkd.terminal.commands import CACHE, CacheOption, DebugOption, JsonOption, ModalitiesOption, WhichOption, call
+from fpkd.terminal.commands import (
+    CACHE,
+    CacheOption,
+    Command,
+    DebugOption,
+    JsonOption,
+    ModalitiesOption,
+    WhichOption,
+    call,
+)
 
 DeleteOption = Annotated[bool, Option("--delete", help="Delete. Without this, only show what would go.")]
 
@@ -16,19 +25,19 @@ cache_app = typer.Typer(
 )
 
 
-@cache_app.command()
+@cache_app.command(cls=Command)
 def info(cache: CacheOption = CACHE, as_json: JsonOption = False, debug: DebugOption = False) -> None:
     """List the extractions in the cache, with their models, coverage and size."""
     call("cache_info", summaries.cache_tables, **locals())
 
 
-@cache_app.command()
+@cache_app.command(cls=Command)
 def verify(cache: CacheOption = CACHE, as_json: JsonOption = False, debug: DebugOption = False) -> None:
     """Check every byte of the shards and indexes. The next extract recomputes what is damaged."""
     call("cache_verify", summaries.verification_tables, **locals())
 
 
-@cache_app.command()
+@cache_app.command(cls=Command)
 def prune(
     cache: CacheOption = CACHE, delete: DeleteOption = False, as_json: JsonOption = False, debug: DebugOption = False
 ) -> None:
@@ -36,7 +45,7 @@ def prune(
     call("cache_prune", summaries.pruning_tables, **locals())
 
 
-@cache_app.command()
+@cache_app.command(cls=Command)
 def forget(
     speaker: Annotated[
         str | None, Option(metavar="NAME", help="The speaker to forget. Letter case does not matter.")
@@ -55,7 +64,7 @@ def forget(
     call("cache_forget", summaries.forgetting_tables, **locals())
 
 
-@cache_app.command()
+@cache_app.command(cls=Command)
 def export(
     out: Annotated[Path, Option(metavar="FILE", help="A new .npz file.")] = Path("features.npz"),
     dataset: WhichOption = None,

@@ -5,6 +5,7 @@ import dataclasses
 import json
 import platform
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Annotated, Any
 
 import typer
 from typer import Option
+from typer.core import TyperCommand
 
 import fpkd
 from fpkd.core.errors import FpkdError, IncompleteError
@@ -31,6 +33,12 @@ WhichOption = Annotated[
 DeviceOption = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")]
 ModalitiesOption = Annotated[
     str | None, Option(metavar="LIST", help="Which to use, such as text,audio. All of them by default.")
+]
+ColumnsOption = Annotated[
+    list[str] | None,
+    Option(
+        "--column", metavar="OURS=THEIRS", help="Read a manifest's column as one of ours: speaker=Actor. Repeatable."
+    ),
 ]
 FeaturesOption = Annotated[
     list[str] | None,
@@ -58,6 +66,17 @@ DebugOption = Annotated[bool, Option("--debug", help="Show the traceback of an e
 MALLOC_SETTINGS = {-1: 2**26, -2: 2**28, -3: 2**25}  # M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD, in bytes
 
 Tables = Callable[[Any], list[Table]]
+
+
+class Command(TyperCommand):
+    """Refuses an option that takes one value and is given twice, as the last would otherwise win without a word."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        for option, count in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
+            if count > 1 and not (option.multiple or getattr(option, "is_flag", False)):
+                print(f"Error: {option.opts[0]} is given {count} times, and takes one value.", file=sys.stderr)
+                raise typer.Exit(1)
+        return super().parse_args(ctx, args)
 
 
 def call(

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from fpkd.core.log import counted
+from fpkd.core.log import counted, speakers_line
 from fpkd.terminal.summaries import extraction_tables, prediction_tables
 from fpkd.terminal.tables import Cell, Interval, Spread, Table
 
@@ -32,12 +32,13 @@ BEST_TRIALS_SHOWN = 10
 def fit_tables(result: FitResult) -> list[Table]:
     table = _score_table({"dev": result.dev} | ({"test": result.test} if result.test else {}), result.class_counts)
     modalities = ", ".join(f"{modality} ({counted(turns, 'turn')})" for modality, turns in result.modalities.items())
-    overlap = f"{result.shared_speakers} of {result.speakers} speakers are on both sides"
     table.above = [
         f"{result.dataset} with the {result.encoders} encoders and the {result.head} head: {modalities}",
-        f"Split: {result.split}. {overlap if result.speakers else 'Speakers are not known, and may be on both sides'}.",
+        f"Split: {result.split}. {speakers_line(result.speakers, result.shared_speakers, result.nameless)}",
     ]
     table.below = _seeds(result.seeds)
+    for split, count in result.copies.items():
+        table.below.append(f"Not scored: {counted(count, f'{split} turn')} that the head also learned from.")
     if result.students:
         students = (f"{name} {_spread(scores, 'weighted_f1')}" for name, scores in result.students.items())
         table.below.append(f"Test weighted F1 of each student alone: {', '.join(students)}.")

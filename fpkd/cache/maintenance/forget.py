@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fpkd.cache.folder import Cache
-from fpkd.cache.index import IDENTITY_DIGITS, Column, Index
+from fpkd.cache.index import Column, Index
 from fpkd.cache.maintenance.deletion import Deletion, Removal, partial_files, read_indexes
+from fpkd.core.copies import DIGITS
 from fpkd.core.errors import FpkdError, IncompleteError
 from fpkd.core.features import Absent, Cause
 from fpkd.core.log import counted
@@ -41,7 +42,7 @@ class Subject(NamedTuple):
 class Traces:
     """How a run shows that it had their turns."""
 
-    identities: set[str]  # these find the same recordings under any dataset's name
+    short_keys: set[str]  # these find the same recordings under any dataset's name
     untouched: dict[str, set[str]]  # by dataset, the ids of the only turns that are known to be clear of them
     namesakes: set[str]  # the datasets in which their name means somebody else
     subject: Subject
@@ -86,8 +87,8 @@ def forget(
         result.turns[str(path)] = sum(theirs[path])
         result.masked[str(path)] = _forgotten(after[path]) - _forgotten(_without(before[path], theirs[path], set()))
     namesakes = {index.dataset for index in before.values()} - scope
-    identities = {key[:IDENTITY_DIGITS] for key in keys}
-    result.runs = find_runs(runs, Traces(identities, _untouched(before, theirs, scope), namesakes, subject))
+    short_keys = {key[:DIGITS] for key in keys}
+    result.runs = find_runs(runs, Traces(short_keys, _untouched(before, theirs, scope), namesakes, subject))
     result.notices = list(dict.fromkeys(_notices(subject, {path: after[path] for path in changed}, theirs, runs)))
     if delete:
         # The indexes go first. If this is cut short, their features are then in no index, and go the next time.

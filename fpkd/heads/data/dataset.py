@@ -1,6 +1,7 @@
 """What a head is asked to learn: an extraction's features and labels, divided into folds."""
 
 import functools
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,13 +12,14 @@ import torch
 
 from fpkd.cache.index import Index
 from fpkd.cache.reading import Extraction, open_cache
+from fpkd.core.copies import Content
 from fpkd.core.devices import choose_device
 from fpkd.core.errors import FpkdError, require_choice
 from fpkd.core.files import digest
 from fpkd.core.log import Log, counted
 from fpkd.core.machine import library_versions, spare_bytes
 from fpkd.core.modalities import Modality, describe_empty_cells
-from fpkd.core.turns import Indices, Turn, label_numbers
+from fpkd.core.turns import Indices, Turn, label_numbers, not_classes
 from fpkd.heads.data.batches import Dialogues, Reader
 from fpkd.heads.data.labels import relabel
 from fpkd.heads.data.scaling import Scaler, fit_scaler, standardised, standardised_in_place
@@ -44,6 +46,7 @@ class FitData:
     labels: Indices  # -1 for none
     left_out: dict[str, int]
     splits: Splits
+    contents: list[Content]
     modalities: tuple[Modality, ...]
     streamed: list[Modality]  # read for each batch, as they do not fit in memory
     device: torch.device
@@ -82,7 +85,7 @@ class FitData:
 
     def record(self, settings: FitSettings) -> Record:
         """Of a run that has no heads yet."""
-        identities, folds = self.index.identities(), self.splits.folds
+        folds = self.splits.folds
         columns = {modality: self.index.columns[modality] for modality in self.modalities}
         return Record(
             versions=library_versions(*RUN_LIBRARIES),
@@ -97,7 +100,7 @@ class FitData:
                 m: FeatureRecord(c.fingerprint, c.settings, c.versions, digest(c.keys)) for m, c in columns.items()
             },
             folds=[FoldRecord(*([self.turns[turn].id for turn in side] for side in fold)) for fold in folds],
-            seen=sorted({identities[turn] for fold in folds for turn in (*fold.train, *fold.dev)} - {""}),
+            contents={self.turns[turn].id: self.contents[turn] for fold in folds for side in fold for turn in side},
         )
 
 
@@ -123,11 +126,31 @@ def open_data(
     report_left_out(relabelled.left_out, log)
     turns, classes = relabelled.turns, relabelled.classes
     labels = label_numbers(turns, classes)
-    splits = divide(turns, settings.folds, settings.group_by, index.source.group_by)
+    if problem := not_classes(Counter(turn.label for turn in turns if turn.label)):
+        raise FpkdError(f"Can't train on {index.dataset}: {problem}")
+    contents = index.contents()
+    splits = divide(
+        turns,
+        settings.folds,
+        settings.group_by,
+        index.source.group_by,
+        contents if index.source.kind == "manifest" else None,
+    )
+    for split, count in splits.copies.items():
+        log.notice(
+            f"Left out of the {split} score, as copies of turns that the head learns from: {counted(count, 'turn')}."
+        )
+    if splits.nameless:
+        log.notice(
+            f"No speaker is known for {counted(splits.nameless, 'labelled turn')}, "
+            "so their speakers may be on both sides of the split."
+        )
     _check_classes(splits, labels, classes, log)
     modalities = _usable(extraction, settings, splits, log)
     streamed = _to_stream(extraction, modalities, settings, log)
-    return FitData(extraction, turns, classes, labels, relabelled.left_out, splits, modalities, streamed, where)
+    return FitData(
+        extraction, turns, classes, labels, relabelled.left_out, splits, contents, modalities, streamed, where
+    )
 
 
 def report_left_out(left_out: Mapping[str, int], log: Log) -> None:

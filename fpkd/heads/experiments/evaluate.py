@@ -11,13 +11,16 @@ from numpy.typing import NDArray
 from fpkd.cache.folder import DEFAULT_CACHE, Cache
 from fpkd.cache.index import Index
 from fpkd.cache.reading import Extraction
+from fpkd.core.copies import Content, Seen
 from fpkd.core.devices import choose_device
 from fpkd.core.errors import FpkdError, require_choice
+from fpkd.core.files import digest
 from fpkd.core.log import Log, counted
 from fpkd.core.modalities import IMPORTED, Modality
 from fpkd.core.turns import SPLITS, Indices, Turn, label_numbers
 from fpkd.heads.data.dataset import report_left_out
 from fpkd.heads.data.labels import IGNORE, mapped, relabel
+from fpkd.heads.record import FoldRecord, Record
 from fpkd.heads.run import Role, Run, new_folder, write_metrics, write_predictions
 from fpkd.heads.scoring.metrics import Scores, score
 from fpkd.heads.settings import gather_settings
@@ -33,6 +36,7 @@ class Evaluation:
     modalities: list[Modality]
     seeds: int
     left_out: dict[str, int]  # by the label map
+    copies: int  # turns that were not scored, as every head had learned from them
     test: Scores
     out: Path | None
     notices: list[str]
@@ -66,23 +70,19 @@ def evaluate(
     turns, classes = relabel(index.turns, extraction.classes, mapping).turns, relabel([], fitted.classes, asked).classes
     merge = np.array([[mapped(old, asked) == new for new in classes] for old in fitted.classes], np.float32)
 
-    description, by_fold = _choose_turns(index, fitted, split)
+    description, by_fold, copies = _choose_turns(index, fitted.record, split, log)
     chosen = np.unique(np.concatenate(by_fold))
     left_out = relabel([index.turns[turn] for turn in chosen], [], mapping).left_out
     report_left_out(left_out, log)
     scored = np.array([turn for turn in chosen if turns[turn].label], np.intp)
     _require_known_classes([turns[turn] for turn in scored], classes, index.dataset)
-    if description != OWN_TEST:
-        identities, seen = index.identities(), set(fitted.record.seen)
-        if overlap := sum(identities[turn] in seen for turn in scored):
-            log.notice(f"Scored here and also in the run's train or dev, by content: {counted(overlap, 'turn')}.")
 
     by_seed = fitted.predict(turns, extraction, dict(enumerate(by_fold, 1)), modalities=present).by_seed @ merge + 1e-12
     by_seed /= by_seed.sum(2, keepdims=True)
     scores = score(label_numbers(turns, classes)[scored], by_seed[:, scored], classes)
     folder = Path(out).expanduser() if out else None
     result = Evaluation(
-        str(run), index.dataset, description, list(present), len(by_seed), left_out, scores, folder, log.notices
+        str(run), index.dataset, description, list(present), len(by_seed), left_out, copies, scores, folder, log.notices
     )
     if folder:
         with new_folder(folder, "evaluation"):
@@ -126,19 +126,58 @@ def _present(
     return present
 
 
-def _choose_turns(index: Index, run: Run, split: str | None) -> tuple[str, list[Indices]]:
-    """What they are, and those that each fold's heads predict. On its own data, no head meets a turn that it saw."""
-    folds = run.record.folds
-    places = {turn.id: place for place, turn in enumerate(index.turns)}
-    own = [[places.get(name, -1) for name in fold.test] for fold in folds]
-    if split is None and index.dataset == run.record.dataset and all(test and min(test) >= 0 for test in own):
-        return OWN_TEST, [np.array(test, np.intp) for test in own]
-    split = split or ("test" if any(turn.split == "test" for turn in index.turns) else "all")
+def _choose_turns(index: Index, run: Record, split: str | None, log: Log) -> tuple[str, list[Indices], int]:
+    """What they are, those that each fold's heads predict, and how many are left out as every head has seen them."""
+    is_own, contents = index.dataset == run.dataset, index.contents()
+    if split is None and is_own and (own := _unchanged_test(index, run, contents)):
+        return OWN_TEST, own, 0
+    asked, split = split, split or ("test" if any(turn.split == "test" for turn in index.turns) else "all")
     require_choice("split", split, [*SPLITS, "all"])
     if split != "all" and not any(turn.split for turn in index.turns):
         raise FpkdError(f"{index.dataset} has no splits of its own, so there is no {split} split. Leave --split out.")
-    chosen = np.flatnonzero([split in ("all", turn.split) for turn in index.turns])
-    return "all turns" if split == "all" else f"the {split} split", [chosen] * len(folds)
+    description = "all turns" if split == "all" else f"the {split} split"
+    chosen = [number for number, turn in enumerate(index.turns) if split in ("all", turn.split)]
+    tested = {run.contents[turn].key for fold in run.folds for turn in fold.test} - {""} if run.contents else set()
+    if asked is None and is_own and (same := [n for n, content in enumerate(contents) if content.key in tested]):
+        description, chosen = f"{OWN_TEST}, found by their content", same
+    # A benchmark's official test turns stay, unless the run has trained on that split.
+    ids = {index.turns[number].id for number in chosen}
+    is_official = (
+        is_own and index.source.kind != "manifest" and not any(ids.intersection([*f.train, *f.dev]) for f in run.folds)
+    )
+
+    def unseen(fold: FoldRecord) -> Indices:
+        seen = Seen(() if is_official else run.learned(fold))
+        # In the run's own data, even a short phrase with the same prompt may be the very turn that it trained on.
+        return np.array(
+            [n for n in chosen if not (contents[n] in seen or (is_own and contents[n].key in seen.keys))], np.intp
+        )
+
+    by_fold = list(map(unseen, run.folds))
+    copies = sum(bool(index.turns[number].label) for number in np.setdiff1d(chosen, np.concatenate(by_fold)))
+    if copies and is_own and asked in ("train", "dev"):
+        log.notice(f"As asked, this scores {counted(copies, 'turn')} that the run learned from, which flatters it.")
+        return description, [np.array(chosen, np.intp)] * len(run.folds), 0
+    if copies == sum(bool(index.turns[number].label) for number in chosen) > 0:
+        raise FpkdError(
+            f"The run has learned from every labelled turn there ({description} of {index.dataset}), "
+            "so none can be scored."
+        )
+    if copies:
+        log.notice(f"Left out of the score, as the run learned from them or from copies: {counted(copies, 'turn')}.")
+    return description, by_fold, copies
+
+
+def _unchanged_test(index: Index, run: Record, contents: list[Content]) -> list[Indices] | None:
+    """Each fold's test turns, if their ids still stand for the same turns."""
+    places = {turn.id: place for place, turn in enumerate(index.turns)}
+    if not all(fold.test and places.keys() >= set(fold.test) for fold in run.folds):
+        return None
+    if run.contents:
+        is_same = all(contents[places[turn]].key == run.contents[turn].key for fold in run.folds for turn in fold.test)
+    else:
+        is_same = any(m in index.columns and digest(index.columns[m].keys) == f.keys for m, f in run.features.items())
+    return [np.array([places[turn] for turn in fold.test], np.intp) for fold in run.folds] if is_same else None
 
 
 def _require_known_classes(turns: list[Turn], classes: list[str], dataset: str) -> None:

@@ -1,10 +1,12 @@
 """The baselines, which see a turn's features joined end to end: linear, one hidden layer, and DialogueRNN."""
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn.functional import one_hot
 from torch.nn.utils.rnn import pad_sequence
 
+from fpkd.core.turns import Indices
 from fpkd.heads.data.batches import Batch
 from fpkd.heads.models.interface import Shapes
 from fpkd.heads.models.layers import Dropout, InputLayer
@@ -86,14 +88,30 @@ class DialogueRnnHead(nn.Module):
         )
 
     def forward(self, batch: Batch) -> torch.Tensor:
-        passages = list(self.turns(batch.joined()).split(batch.lengths))
-        speakers = [numbers.unique(return_inverse=True)[1] for numbers in batch.speakers.split(batch.lengths)]
-        states = [torch.cat(self.recurrences[0](passages, speakers))]
-        if len(self.recurrences) > 1:
-            states.append(torch.cat(_reversed(self.recurrences[1](_reversed(passages), _reversed(speakers)))))
+        turns, states = self.turns(batch.joined()), []
+        for recurrence, step, reach in zip(self.recurrences, (1, -1), batch.window, strict=False):
+            windows, ends = _windows(batch, step, reach)
+            rows = [torch.from_numpy(window).to(turns.device) for window in windows]
+            speakers = [batch.speakers[own].unique(return_inverse=True)[1] for own in rows]
+            passages = turns[torch.cat(rows)].split(list(map(len, rows)))
+            states.append(torch.cat(recurrence(list(passages), speakers))[ends])
         logits: torch.Tensor = self.classifier(torch.cat(states, dim=1))
         return logits
 
 
-def _reversed(passages: list[torch.Tensor]) -> list[torch.Tensor]:
-    return [passage.flip(0) for passage in passages]
+def _windows(batch: Batch, step: int, reach: int) -> tuple[list[Indices], Indices]:
+    """The runs of rows to go through in that direction, so that no target's state draws on more than `reach` turns,
+    and where each row's state lies among theirs. The first `reach` turns of a passage share one run."""
+    is_target, windows = batch.is_target.cpu().numpy(), []
+    ends, count = np.zeros(len(is_target), np.intp), 0
+    for passage in np.split(np.arange(len(is_target)), np.cumsum(batch.lengths[:-1], dtype=np.intp)):
+        rows = passage[::step].copy()
+        windows.append(rows[: reach + 1])
+        ends[rows] = count + np.minimum(np.arange(len(rows)), reach)  # a context turn's state is never read
+        count += len(windows[-1])
+        for last in range(reach + 1, len(rows)):
+            if is_target[rows[last]]:
+                windows.append(rows[last - reach : last + 1])
+                count += reach + 1
+                ends[rows[last]] = count - 1
+    return windows, ends

@@ -41,7 +41,7 @@ class DivergedError(FpkdError):
 
 def retrains(data: FitData, settings: FitSettings) -> bool:
     """Whether a second head trains on train and dev together. Only a dev split that we set aside is taken back."""
-    return settings.retrain and data.splits.is_dev_carved
+    return settings.retrain and data.splits.is_dev_set_aside
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 from fpkd.cache.index import manifest_name
 from fpkd.cache.memo import FileMemo
 from fpkd.core.errors import FpkdError, require_choice
+from fpkd.pipeline.corpora.columns import ColumnMap
 from fpkd.pipeline.corpora.corpus import Corpus, Release, Request
 from fpkd.pipeline.corpora.manifest import read_manifest
 from fpkd.pipeline.corpora.meld import CLIP_RULES
@@ -24,11 +25,14 @@ def read_corpus(
     protocol: str | None,
     meld_clips: str,
     memo: FileMemo,
+    columns: ColumnMap | None = None,
 ) -> tuple[str, Corpus]:
     """The dataset's name, and its turns."""
     name = str(dataset).lower()
     require_choice("rule for MELD's clips", meld_clips, CLIP_RULES)
     if name in CORPORA:
+        if columns:
+            raise FpkdError(f"--column is for manifests, and {name.upper()} has a reader of its own.")
         release: Release = pkgutil.resolve_name(CORPORA[name])
         require_choice(f"protocol for {name.upper()}", protocol := protocol or release.protocols[0], release.protocols)
         return name, release.read(Request(_root(name, release, root), protocol, meld_clips, memo))
@@ -40,7 +44,7 @@ def read_corpus(
     if protocol:
         raise FpkdError(f"--protocol is for {' and '.join(CORPORA)}. A manifest's classes are in its label column.")
     base = _folder(root, "--root") if root else None
-    return manifest_name(path), read_manifest(path, base, needs_inputs=False, memo=memo)
+    return manifest_name(path), read_manifest(path, base, columns=columns, needs_inputs=False, memo=memo)
 
 
 def _root(name: str, release: Release, root: str | Path | None) -> Path:

@@ -9,7 +9,7 @@ from typing import Any
 
 from fpkd.cache.memo import FileMemo
 from fpkd.core.turns import Clip, Turn
-from fpkd.pipeline.corpora.tables import SHOWN_OF_A_KIND, Faults
+from fpkd.pipeline.corpora.tables import Faults
 
 END_SLACK_SECONDS = 2  # rounded times and a last subtitle run a little over
 
@@ -56,12 +56,7 @@ def check_numbering(turns: Mapping[int, Turn], faults: Faults) -> None:
 def check_files(turns: Mapping[int, Turn], memo: FileMemo | None, faults: Faults) -> None:
     """Times and channels against the files' headers. A missing or unreadable file is dealt with later."""
 
-    @functools.cache
-    def known(path: str, fact: str) -> Any:
-        if not os.path.isfile(path) or not os.access(path, os.R_OK):
-            return None
-        return memo.recall(path, fact, lambda _: _find(path, fact)) if memo else _find(path, fact)
-
+    known = functools.cache(functools.partial(fact_of, memo=memo))
     for line, turn in turns.items():
         for clip in {clip.path: clip for clip in (turn.video, turn.audio) if clip}.values():
             if not (clip.start or clip.end or clip.channel):
@@ -74,6 +69,13 @@ def check_files(turns: Mapping[int, Turn], memo: FileMemo | None, faults: Faults
                 faults.add(line, kind, edge, time, Path(clip.path), seconds)
             if channels and (clip.channel or 0) > channels:
                 faults.add(line, "there is no channel {} in {}, which has {}", clip.channel, Path(clip.path), channels)
+
+
+def fact_of(path: str, fact: str, memo: FileMemo | None) -> Any:
+    """Its "extent" or its "length". None for a file that can't be read."""
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return None
+    return memo.recall(path, fact, lambda _: _find(path, fact)) if memo else _find(path, fact)
 
 
 def _find(path: str, fact: str) -> object:
@@ -92,26 +94,3 @@ def check_splits(turns: Mapping[int, Turn], faults: Faults) -> None:
     for line, turn in turns.items():
         if splits and turn.label and not turn.split:
             faults.add(line, "this labelled turn has no split; give one to all labelled turns or to none")
-
-
-def class_notices(turns: Mapping[int, Turn], path: Path) -> list[str]:
-    """What will hinder `fit`. None stops an extraction: labels are in no feature, and other commands may not mind."""
-    lines: dict[str | None, dict[str, int]] = {}  # by split, where each class first occurs
-    for line, turn in turns.items():
-        if turn.label:
-            lines.setdefault(turn.split, {}).setdefault(turn.label, line)
-    mend = "Changing labels later recomputes nothing."
-    if not lines:
-        return [f"{path} has no labels, so `fit` can't train on it. They go in a column named label. {mend}"]
-    taught = lines.get("train") or lines.get(None)
-    if not taught:
-        return []  # a set for `evaluate`
-    notices = []
-    if len(taught) == 1:
-        which = "training turn" if "train" in lines else "labelled turn"
-        notices.append(f"{path} has a single class: every {which} is {min(taught)!r}, and `fit` needs two. {mend}")
-    for split in ("dev", "test"):
-        if unseen := [f"{name!r} (line {line})" for name, line in lines.get(split, {}).items() if name not in taught]:
-            listed = ", ".join(unseen[:SHOWN_OF_A_KIND]) + (" and more" if unseen[SHOWN_OF_A_KIND:] else "")
-            notices.append(f"{path} has classes in {split} that train lacks, and no head can predict: {listed}. {mend}")
-    return notices

@@ -8,6 +8,10 @@ from fpkd.core.turns import Clip, Region
 from fpkd.pipeline.corpora.tables import Faults, Row, parse_seconds
 from fpkd.pipeline.limits import too_long
 
+SOUND_SUFFIXES = ".aac .aif .aiff .amr .flac .m4a .mka .mp3 .oga .ogg .opus .sph .wav .wma"
+VIDEO_SUFFIXES = ".3gp .avi .flv .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .ogv .ts .webm .wmv"
+MEDIA_SUFFIXES = frozenset(f"{SOUND_SUFFIXES} {VIDEO_SUFFIXES}".split())
+
 URL = re.compile(r"[A-Za-z][\w+.:-]+://")
 GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 CHANNEL_NAMES = {"left": 1, "l": 1, "right": 2, "r": 2}
@@ -50,6 +54,10 @@ def _path(cell: str, base: str, line: int, faults: Faults) -> str | None:
         return None
     if URL.match(cell):
         faults.add(line, "{!r} is a URL, and only local files are opened; give the path of a copy", cell)
+    return local_path(cell, base)
+
+
+def local_path(cell: str, base: str) -> str:
     path = os.path.normpath(os.path.join(base, os.path.expanduser(cell.replace("\\", "/"))))
     if cell.isascii():
         return path

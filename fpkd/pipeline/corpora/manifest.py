@@ -1,5 +1,6 @@
 """A manifest: the user's own table, with one turn a row."""
 
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -8,74 +9,120 @@ from fpkd.cache.index import Source
 from fpkd.cache.memo import FileMemo
 from fpkd.core.errors import FpkdError
 from fpkd.core.files import content_hash
-from fpkd.core.turns import INPUTS, SPLITS, Region, Split, Turn, folded
+from fpkd.core.turns import INPUTS, SPLITS, Region, Turn, folded
 from fpkd.pipeline.corpora import checks
-from fpkd.pipeline.corpora.clips import check_decimal_marks, clips_of
+from fpkd.pipeline.corpora.clips import check_decimal_marks, clips_of, local_path
+from fpkd.pipeline.corpora.columns import (
+    COLUMNS,
+    MEDIA_COLUMNS,
+    ColumnFinder,
+    ColumnMap,
+    Rows,
+    may_mean,
+    parse_columns,
+    split_of,
+)
 from fpkd.pipeline.corpora.corpus import Corpus
-from fpkd.pipeline.corpora.tables import Faults, Row, read_rows, row_of
+from fpkd.pipeline.corpora.labels import class_notices, classes_of, drop_own_predictions, without_summaries
+from fpkd.pipeline.corpora.tables import EMPTY_MARKS, Faults, read_rows, row_of
 from fpkd.pipeline.limits import MAX_TEXT_CHARACTERS
 
-COLUMNS = ("id", "dialogue", "speaker", "text", "audio", "video", "start", "end", "label", "split")
-# `channel` and `region` also stay among the other columns, as without media they may mean "chat" and "north".
-HEADERS = {name: name for name in (*COLUMNS, "channel", "region")}
-HEADERS |= {"utterance": "text", "emotion": "label", "dialogue_id": "dialogue"}
-SPLIT_NAMES: dict[str, Split] = {split: split for split in SPLITS}
-SPLIT_NAMES |= {"val": "dev", "valid": "dev", "validation": "dev"}
-# How R, pandas, Excel and databases write an empty cell. Words, ids and names stay as typed.
-EMPTY_MARKS = {"na", "n/a", "#n/a", "<na>", "nan", "null"}
-MARKED_COLUMNS = ("dialogue", "audio", "video", "start", "end", "label", "split")
+MARKED_COLUMNS = ("dialogue", "audio", "video", "start", "end", "label", "split")  # where NA means an empty cell
+HEADERS = {name: name for name in COLUMNS + MEDIA_COLUMNS}
 
 
 def read_manifest(
     path: Path,
     root: Path | None = None,
     *,
+    columns: ColumnMap | None = None,
     for_training: bool = True,
     needs_inputs: bool = True,
     memo: FileMemo | None = None,
 ) -> Corpus:
     """Media paths are relative to `root`, or else the manifest's folder. Splits and classes matter `for_training`."""
-    faults = Faults(path)
-    rows = read_rows(path, HEADERS, INPUTS if needs_inputs else (*INPUTS, "id"), faults)
-    turns = _turns(rows, root or path.parent, memo, faults)
+    faults, chosen, notices = Faults(path), parse_columns(columns), list[str]()
+    theirs = {header.lower(): ours for ours, header in chosen.items()}
+
+    def meaning(header: str) -> str | None:
+        ours = theirs.get(header.lower()) or may_mean(header)
+        return "audio" if ours == "media" else ours
+
+    rows = read_rows(path, HEADERS, INPUTS if needs_inputs else (*INPUTS, "id"), faults, meaning=meaning)
+    rows = _prepared(rows, root or path.parent, chosen, memo, faults, notices)
+    if needs_inputs:
+        _require_inputs(rows, faults)
+    turns = _turns(rows, root or path.parent, memo, faults, notices)
     if for_training:
         for line, row in rows:
-            if row.get("split") and row["split"].lower() not in SPLIT_NAMES:
+            if row.get("split") and not split_of(row["split"]):
                 faults.add(line, "the split {!r} is not one of {}", row["split"], ", ".join(SPLITS))
         checks.check_splits(turns, faults)
-    faults.raise_any()
+        notices += class_notices(turns, path)
+    faults.raise_any(*(notice for notice in notices if notice.startswith("Reading")))
     classes = sorted({turn.label for turn in turns.values() if turn.label})
     source = Source("manifest", str(path.resolve()), classes, content=content_hash(path))
-    return Corpus(source, list(turns.values()), notices=checks.class_notices(turns, path) if for_training else [])
+    return Corpus(source, list(turns.values()), notices=notices)
 
 
-def turns_of_rows(rows: Iterable[Mapping[str, object]], base: Path, *, needs_inputs: bool = True) -> list[Turn]:
+def turns_of_rows(
+    rows: Iterable[Mapping[str, object]],
+    base: Path,
+    *,
+    columns: ColumnMap | None = None,
+    needs_inputs: bool = True,
+    notices: list[str] | None = None,
+) -> list[Turn]:
     """One turn for each dictionary of a manifest's columns, checked as a manifest to predict is."""
-    faults = Faults("these rows", unit="row")
+    faults, notices = Faults("these rows", unit="row"), [] if notices is None else notices
     cells = []
     for number, row in enumerate(rows, 1):
         if isinstance(row, Mapping):
             cells.append((number, row_of(row, HEADERS)))
         else:
             faults.add(number, "this is a {}, not a dict such as {{'text': 'Hello.'}}", type(row).__name__)
-    turns = _turns(cells, base, None, faults)
+    cells = _prepared(cells, base, parse_columns(columns), None, faults, notices)
+    turns = _turns(cells, base, None, faults, notices)
     faults.raise_any()
-    if needs_inputs and not any(name in row for _, row in cells for name in INPUTS):
-        raise FpkdError(f"No row has a key named {' or '.join(INPUTS)}.")
+    if needs_inputs:
+        _require_inputs(cells, faults)
     return list(turns.values())
 
 
-def _turns(rows: list[tuple[int, Row]], base: Path, memo: FileMemo | None, faults: Faults) -> dict[int, Turn]:
-    """By line."""
+def _require_inputs(rows: Rows, faults: Faults) -> None:
+    if not any(name in row for _, row in rows for name in INPUTS):
+        kind = "column" if faults.unit == "line" else "key"
+        raise FpkdError(f"No row has a {kind} named {' or '.join(INPUTS)}, in {faults.table}. Name it with --column.")
+
+
+def _prepared(
+    rows: Rows, base: Path, chosen: Mapping[str, str], memo: FileMemo | None, faults: Faults, notices: list[str]
+) -> Rows:
+    """With our columns under our names, and without what only looks like a turn or a label."""
+    folder = str(base.resolve())
+
+    def seconds_of(cell: str) -> float | None:
+        if not os.path.isfile(path := local_path(cell, folder)):
+            return None
+        return (checks.fact_of(path, "extent", memo) or [0])[0] or 0
+
+    rows = without_summaries(rows, notices)
+    finder = ColumnFinder(rows, str(faults.table), notices, seconds_of)
+    finder.find(chosen)
     for _, row in rows:
         row.update({column: "" for column in MARKED_COLUMNS if row.get(column, "").lower() in EMPTY_MARKS})
-    folder = str(base.resolve())
+    if "label" not in chosen and finder.found.get("label", "").lower() == "emotion":
+        drop_own_predictions(rows, notices)
+    return rows
+
+
+def _turns(rows: Rows, base: Path, memo: FileMemo | None, faults: Faults, notices: list[str]) -> dict[int, Turn]:
+    """By line."""
+    folder, classes = str(base.resolve()), classes_of(rows, notices)
     dialogues = {row.get("dialogue") for _, row in rows}
-    splits = {
-        row.get("dialogue"): split for _, row in rows[::-1] if (split := SPLIT_NAMES.get(row.get("split", "").lower()))
-    }
+    split_names = {cell: split_of(cell) for cell in {row.get("split", "") for _, row in rows}}
+    splits = {row.get("dialogue"): split for _, row in rows[::-1] if (split := split_names[row.get("split", "")])}
     speakers: dict[str, str] = {}
-    labels: dict[str, str] = {}
 
     turns: dict[int, Turn] = {}
     for number, (line, row) in enumerate(rows, 1):
@@ -91,8 +138,8 @@ def _turns(rows: list[tuple[int, Row]], base: Path, memo: FileMemo | None, fault
             text=row.get("text", ""),
             audio=audio,
             video=video,
-            label=_first_spelling(row.get("label", "").lower(), labels) or None,
-            split=SPLIT_NAMES.get(row.get("split", "").lower()) or (splits.get(dialogue) if dialogue else None),
+            label=classes.get(row.get("label", "")),
+            split=split_names[row.get("split", "")] or (splits.get(dialogue) if dialogue else None),
             extra={column: cell for column, cell in row.items() if column not in COLUMNS},
         )
 
@@ -106,7 +153,7 @@ def _turns(rows: list[tuple[int, Row]], base: Path, memo: FileMemo | None, fault
 
 
 def _first_spelling(cell: str, seen: dict[str, str]) -> str:
-    """`anna`, `Anna` and `Anna.` are one speaker, who must not end up in two folds. Likewise for a class."""
+    """`anna`, `Anna` and `Anna.` are one speaker, who must not end up in two folds."""
     name = " ".join(cell.split())
     return seen.setdefault(folded(name), name)
 

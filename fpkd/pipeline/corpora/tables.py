@@ -1,16 +1,19 @@
 """Tables as people save them: CSV with any usual separator, or JSON Lines."""
 
+import contextlib
 import csv
+import functools
 import heapq
 import io
 import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
-import ftfy
+import chardet
 from ftfy.fixes import fix_surrogates
 
 from fpkd.core.errors import FpkdError
@@ -18,11 +21,14 @@ from fpkd.pipeline.limits import MAX_TABLE_CELLS, MAX_TABLE_LINES, MAX_TEXT_FILE
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN_LINES = 20
+TELLING_LINES = 2000  # outside ASCII, from which the encoding is told
 SHOWN_OF_A_KIND = 5
 SHOWN_OF_A_CELL = 80  # characters
 TIME = re.compile(r"(?:(?:(\d{1,9}):)?(\d{1,9}):)?(\d{1,18}(?:[.,]\d*)?(?:[eE][+-]?\d\d?)?|[.,]\d+)")
 NO_VALUE = ("None", "nan", "<NA>", "NaT")  # how Python, NumPy and pandas print theirs
-NOT_WESTERN = re.compile(r"\x00|[\xa1-\xff]{5}")  # what Windows-1252 makes of media, or of another script
+
+# How R, pandas, Excel and databases write an empty cell.
+EMPTY_MARKS = {"na", "n/a", "#n/a", "<na>", "nan", "null"}
 
 Row = dict[str, str]
 
@@ -31,14 +37,14 @@ class Faults:
     """Gathers a table's faults, so that its owner can mend them all in one go."""
 
     def __init__(self, table: Path | str, unit: str = "line") -> None:
-        self._table, self.unit = table, unit
+        self.table, self.unit = table, unit
         self._found: dict[str, list[tuple[int, tuple[object, ...]]]] = {}
 
     def add(self, line: int, kind: str, *values: object) -> None:
         """`kind` is the message, with a `{}` for each value."""
         self._found.setdefault(kind, []).append((line, values))
 
-    def raise_any(self) -> None:
+    def raise_any(self, *notes: str) -> None:
         """Shows the first few of each kind, so that a fault of every row hides no other."""
         shown = []
         for kind, found in self._found.items():
@@ -48,7 +54,7 @@ class Faults:
                 shown[-1] = shown[-1][0], f"{shown[-1][1]} (and {more:,} more like it)"
         if shown:
             lines = [f"  {self.unit} {line}: {problem}" for line, problem in sorted(shown)]
-            raise FpkdError("\n".join([f"Can't use {self._table}:", *lines]))
+            raise FpkdError("\n".join([f"Can't use {self.table}:", *lines, *notes]))
 
 
 def _shortened(value: object) -> object:
@@ -56,30 +62,43 @@ def _shortened(value: object) -> object:
 
 
 def read_text(path: Path) -> str:
+    """Unicode, or Windows-1252 as Excel saves it. In a few words, other encodings can't be told apart for sure."""
     try:
         if path.stat().st_size > MAX_TEXT_FILE_BYTES:
             raise FpkdError(f"Can't read {path}: a text file may have up to {MAX_TEXT_FILE_BYTES // 10**6} MB.")
         if not path.is_file():  # a pipe or a device may never end
             raise FpkdError(f"Can't read {path}: it is not a file.")
-        text, encoding = ftfy.guess_bytes(path.read_bytes())
-    except (OSError, UnicodeError) as error:
+        content = path.read_bytes()
+    except OSError as error:
         raise FpkdError(f"Can't read {path}: {error}") from error
-    if not encoding.startswith("utf") and NOT_WESTERN.search(text):
-        raise FpkdError(
-            f"Can't read {path}: it is not text in UTF-8, UTF-16 or Windows-1252. "
-            "Text must be saved as UTF-8, and a spreadsheet saved as CSV."
-        )
-    return text.removeprefix("\ufeff")
+    telling = b"".join(itertools.islice(itertools.filterfalse(bytes.isascii, io.BytesIO(content)), TELLING_LINES))
+    encoding = chardet.detect(telling, encoding_era=chardet.EncodingEra.MODERN_WEB)["encoding"] or "utf-8"
+    with contextlib.suppress(UnicodeError):
+        text = content.decode(encoding)
+        if encoding.lower().startswith("utf") or ("\0" not in text and text == content.decode("cp1252")):
+            return text.removeprefix("\ufeff")
+    raise FpkdError(
+        f"Can't read {path}: it does not look like text in UTF-8, UTF-16 or Windows-1252. "
+        "Text must be saved as UTF-8, and a spreadsheet saved as CSV."
+    )
 
 
 def read_rows(
-    path: Path, columns: Mapping[str, str], one_of: Collection[str], faults: Faults, *, whole: bool = False
+    path: Path,
+    columns: Mapping[str, str],
+    one_of: Collection[str],
+    faults: Faults,
+    *,
+    whole: bool = False,
+    meaning: Callable[[str], str | None] | None = None,
 ) -> list[tuple[int, Row]]:
     """Each row that is not empty, with its line number and its cells stripped.
 
     `columns` maps headers in lower case to the names that rows use; other headers stay as typed. The header must have
-    `one_of` those names. A row that ends early gets empty cells, unless rows must be `whole`.
+    `one_of` those names, or one whose `meaning` is that. A row that ends early gets empty cells, unless rows must be
+    `whole`.
     """
+    means = functools.cache(meaning or (lambda name: name if name in (*columns.values(), *one_of) else None))
     text = read_text(path)
     if max(text.count("\n"), text.count("\r")) > MAX_TABLE_LINES:
         raise FpkdError(f"{path} has more than {MAX_TABLE_LINES:,} lines, which is the limit. Divide it.")
@@ -87,10 +106,10 @@ def read_rows(
     found = (
         _json_rows(lines, columns, faults)
         if re.match(r"\s*{", text)
-        else _csv_rows(lines, columns, one_of, faults, whole)
+        else _csv_rows(lines, columns, _header(lines, columns, one_of, means), faults, whole)
     )
     rows = [(line, row) for line, row in found if any(row.values())]
-    if not any(name in row for _, row in rows for name in one_of):
+    if not any(means(name) in one_of for _, row in rows for name in row):
         faults.raise_any()
         beginning = text[:60].partition("\n")[0].strip()
         raise FpkdError(
@@ -124,28 +143,31 @@ def parse_seconds(cell: str) -> float | None:
 
 
 def _names(headers: Collection[str], columns: Mapping[str, str]) -> list[str]:
-    """A header such as Emotion stands for its column only where that column is not there under its own name."""
-    folded = [header.strip().lower() for header in headers]
-    return [
-        columns[key] if key in columns and (columns[key] == key or columns[key] not in folded) else header.strip()
-        for header, key in zip(headers, folded, strict=True)
-    ]
+    return [columns.get(header.strip().lower(), header.strip()) for header in headers]
 
 
-def _header(lines: list[str], columns: Mapping[str, str], one_of: Collection[str]) -> tuple[int, str, list[str]] | None:
-    """How many lines stand above it, its separator, and its columns' names. A title may name a column too."""
+class Header(NamedTuple):
+    skipped: int  # lines above it
+    separator: str
+    names: list[str]
+
+
+def _header(
+    lines: list[str], columns: Mapping[str, str], one_of: Collection[str], means: Callable[[str], str | None]
+) -> Header | None:
+    """The line with the most columns that we know, as a title may name one too."""
     found = []
     for (skipped, line), separator in itertools.product(enumerate(lines[:HEADER_WITHIN_LINES]), SEPARATORS):
         cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True), [])
-        if any(name in one_of for name in _names(cells, columns)):
-            found.append((skipped, separator, _names(cells, columns)))
-    return max(found, key=lambda header: len(set(header[2]) & set(columns.values())), default=None)
+        if any(means(name) in one_of for name in _names(cells, columns)):
+            found.append(Header(skipped, separator, _names(cells, columns)))
+    return max(found, key=lambda header: len(set(map(means, header.names)) - {None}), default=None)
 
 
 def _csv_rows(
-    lines: list[str], columns: Mapping[str, str], one_of: Collection[str], faults: Faults, whole: bool
+    lines: list[str], columns: Mapping[str, str], header: Header | None, faults: Faults, whole: bool
 ) -> Iterator[tuple[int, Row]]:
-    if not (header := _header(lines, columns, one_of)):
+    if not header:
         return
     skipped, separator, names = header
     if len(names) * len(lines) > MAX_TABLE_CELLS:

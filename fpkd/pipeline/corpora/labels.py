@@ -1,0 +1,128 @@
+"""A manifest's labels as their author meant them. Rows are keyed by their lines."""
+
+import contextlib
+import json
+import re
+import statistics
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+
+from fpkd.core.log import counted
+from fpkd.core.turns import Turn, folded, label_number, not_classes
+from fpkd.pipeline.corpora.tables import SHOWN_OF_A_KIND, Row
+
+PLACEHOLDER = re.compile(r"[-\u2010-\u2015?._/*\s]+|#\w+[!?]|#div/0!|x{2,}|tb[adc]|to ?do|unlabell?ed|unknown|missing")
+DOUBT = re.compile(r".*\?.*|\(.*\)|\[.*\]|.*\b(maybe|unsure|not sure|perhaps|probably)\b.*")
+SUMMARY = re.compile(
+    r"((grand |sub ?-?)?totals?|sum|average|mean|count)\b[\s:=\d.,]*(\w+ \d+|rows|turns)?|```\w*", re.IGNORECASE
+)
+
+
+def without_summaries(rows: list[tuple[int, Row]], notices: list[str]) -> list[tuple[int, Row]]:
+    """A spreadsheet's `Total` row has only that word and numbers. As a turn's text, it counts in a last row alone."""
+
+    def is_summary(row: Row, *, is_last: bool) -> bool:
+        words = [(column, cell) for column, cell in row.items() if cell and label_number(cell.rstrip("%")) is None]
+        if len(words) != 1 or not SUMMARY.fullmatch(words[0][1]):
+            return False
+        return (
+            not row.get("text")
+            or label_number(row["text"]) is not None
+            or (is_last and words[0][1][-1] != "." and len(row) > 1)
+        )
+
+    found = {line for line, row in rows if is_summary(row, is_last=line == rows[-1][0])}
+    if found and len(found) < len(rows):
+        notices.append(f"Skipping {counted(len(found), 'summary row')}, the first on line {min(found)}.")
+        return [(line, row) for line, row in rows if line not in found]
+    return rows
+
+
+def drop_own_predictions(rows: list[tuple[int, Row]], notices: list[str]) -> None:
+    """Where the labels are the `emotion` that fpkd wrote, only those that somebody has changed are true labels."""
+    guesses = {line: guess for line, row in rows if row.get("label") and (guess := _guesses(row)) is not None}
+    uncorrected = [
+        row for line, row in rows if line in guesses and (row["label"].lower() in guesses[line] or not guesses[line])
+    ]
+    for row in uncorrected:
+        row["label"] = ""
+    if uncorrected:
+        notices.append(
+            "The emotions are fpkd's own predictions, and only corrected ones are read as labels: "
+            f"{len(guesses) - len(uncorrected):,} of {len(guesses):,}. "
+            "If you have checked them all, give --column label=emotion."
+        )
+
+
+def _guesses(row: Row) -> set[str] | None:
+    """The most probable classes, or none if the probabilities are gone. None for a row that is no prediction."""
+    cells = {column[2:]: cell for column, cell in row.items() if column.startswith("p_")}
+    if row.get("probabilities", "").startswith("{"):
+        with contextlib.suppress(ValueError):
+            cells = {name: str(share) for name, share in json.loads(row["probabilities"]).items()}
+    shares = {name.lower(): share for name, cell in cells.items() if (share := label_number(cell.lower())) is not None}
+    if len(shares) > 1 and ("confidence" in row or "modalities" in row):
+        return {name for name, share in shares.items() if share == max(shares.values())}
+    return set() if {"confidence", "modalities"} <= row.keys() else None
+
+
+def classes_of(rows: list[tuple[int, Row]], notices: list[str]) -> dict[str, str | None]:
+    """The class that each label cell stands for. None for a placeholder, a doubt, or several classes at once."""
+    lines: dict[str, int] = {}
+    for line, row in rows:
+        lines.setdefault(row.get("label", ""), line)
+    names = {cell: " ".join(cell.lower().split()) for cell in lines if cell}
+    known = set(map(folded, names.values()))
+
+    def is_class(name: str) -> bool:
+        parts = [folded(part) for part in re.split(r"[,;/|+&]| or | and ", name)]
+        if label_number(name) is not None or (not name.strip("-") and "+" in known):
+            return True
+        return not (
+            PLACEHOLDER.fullmatch(name) or DOUBT.fullmatch(name) or (len(parts) > 1 and known.issuperset(parts))
+        )
+
+    def meaning(name: str) -> str | float:
+        return folded(name).strip("!*'\"") or name if (number := label_number(name)) is None else number
+
+    spellings: dict[str | float, str] = {}
+    for name in sorted(filter(is_class, names.values()), key=lambda name: len(unicodedata.normalize("NFKC", name))):
+        spellings.setdefault(meaning(name), name)
+    classes = {cell: spellings[meaning(name)] if is_class(name) else None for cell, name in names.items()}
+    if odd := [f"{cell!r} (line {lines[cell]})" for cell, name in classes.items() if name is None]:
+        count = sum(classes.get(row.get("label", ""), "") is None for _, row in rows)
+        listed = ", ".join(odd[:SHOWN_OF_A_KIND]) + (" and more" if odd[SHOWN_OF_A_KIND:] else "")
+        notices.append(f"Not one class, and so no label for {counted(count, 'turn')}: {listed}.")
+    return classes
+
+
+def class_notices(turns: Mapping[int, Turn], path: Path) -> list[str]:
+    """What will hinder `fit`. None stops an extraction: labels are in no feature, and other commands may not mind."""
+    lines: dict[str | None, dict[str, int]] = {}  # by split, where each class first occurs
+    for line, turn in turns.items():
+        if turn.label:
+            lines.setdefault(turn.split, {}).setdefault(turn.label, line)
+    mend = "Changing labels later recomputes nothing."
+    if not lines:
+        return [f"{path} has no labels, so `fit` can't train on it. They go in a column named label. {mend}"]
+    counts = Counter(turn.label for turn in turns.values() if turn.label)
+    if problem := not_classes(counts):
+        return [f"`fit` will refuse {path}: {problem} {mend}"]
+    taught = lines.get("train") or lines.get(None)
+    if not taught:
+        return []  # a set for `evaluate`
+    notices = []
+    if (rare := [name for name, count in counts.items() if count == 1]) and statistics.median(counts.values()) >= 4:
+        notices.append(
+            f"{path} has classes of one turn, which may be slips: {', '.join(rare[:SHOWN_OF_A_KIND])}. {mend}"
+        )
+    if len(taught) == 1:
+        which = "training turn" if "train" in lines else "labelled turn"
+        notices.append(f"{path} has a single class: every {which} is {min(taught)!r}, and `fit` needs two. {mend}")
+    for split in ("dev", "test"):
+        if unseen := [f"{name!r} (line {line})" for name, line in lines.get(split, {}).items() if name not in taught]:
+            listed = ", ".join(unseen[:SHOWN_OF_A_KIND]) + (" and more" if unseen[SHOWN_OF_A_KIND:] else "")
+            notices.append(f"{path} has classes in {split} that train lacks, and no head can predict: {listed}. {mend}")
+    return notices
