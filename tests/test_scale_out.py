@@ -1,4 +1,4 @@
-"""Several devices, a Dask cluster on this machine, and devices that run short or disagree."""
+"""Several devices, a Dask cluster on this machine, and devices that run short of memory."""
 
 import socket
 import subprocess
@@ -16,7 +16,7 @@ from support.media import hum
 import fpkd
 from fpkd import FpkdError
 from fpkd.cache.memo import FileMemo
-from fpkd.pipeline.encoders.agreement import OnTrial
+from fpkd.core.devices import describe_device
 from fpkd.pipeline.encoders.batching import WithinMemory
 from fpkd.pipeline.encoders.checkpoints import find_checkpoint
 from fpkd.pipeline.presets import AudioSettings
@@ -83,7 +83,9 @@ def test_a_cluster_agrees_with_one_machine_though_a_worker_is_killed(local, tmp_
         workers = [subprocess.Popen(command, cwd=tmp_path.parent) for _ in range(2)]
         try:
             scheduler.wait_for_workers(2, timeout=120)
-            assert set(extract(scheduler=address).encoded.values()) == {TURNS}
+            result = extract(scheduler=address)
+            assert set(result.encoded.values()) == {TURNS}
+            assert f"2 workers: {describe_device('auto')}" in result.notices
             assert sorted(worker.poll() or 0 for worker in workers) == [-9, 0]
         finally:
             for worker in workers:
@@ -132,12 +134,3 @@ def test_no_memory_for_one_turn_fails():
 
     with pytest.raises(FpkdError, match="no memory for even one turn"):
         WithinMemory(forward, len)(["a", "b"])
-
-
-def test_a_device_on_trial_is_taken_only_if_it_agrees(tiny_model):
-    trusted, sound, broken = (sound_encoder(tiny_model("whisper")) for _ in range(3))
-    torch.nn.init.normal_(broken.model.conv1.weight)
-    for candidate, expected in ((sound, sound), (broken, trusted)):
-        trial = OnTrial(trusted, lambda candidate=candidate: candidate)
-        assert len(dict(trial.encode(SOUNDS))) == len(SOUNDS)
-        assert trial.chosen is expected

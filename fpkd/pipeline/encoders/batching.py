@@ -5,9 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, TypeVar
 
-import torch
-
-from fpkd.core.errors import FpkdError
+from fpkd.core.devices import is_out_of_memory, memory_error
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -30,8 +28,8 @@ def batches_by_length(
 
 
 class WithinMemory(Generic[T, R]):
-    """Runs `forward`, which gives a result for each item. When the GPU's memory runs out, it halves the batch and goes
-    on, and keeps later batches that small."""
+    """Runs `forward`, which gives a result for each item. When the device's memory runs out, it halves the batch and
+    goes on, and keeps later batches that small."""
 
     def __init__(self, forward: Callable[[list[T]], Iterable[R]], length: Callable[[T], int]) -> None:
         self._forward, self._length = forward, length
@@ -42,11 +40,11 @@ class WithinMemory(Generic[T, R]):
         if size <= self._most or len(batch) == 1:
             try:
                 return list(self._forward(batch))
-            except torch.OutOfMemoryError as error:
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
                 if len(batch) == 1:
-                    raise FpkdError(
-                        "The GPU has no memory for even one turn. Free some, or use --device cpu."
-                    ) from error
+                    raise memory_error("even one turn", error) from error
                 self._most = size / 2
         # Outside the handler, whose traceback holds on to the failed batch's tensors.
         return self(batch[: len(batch) // 2]) + self(batch[len(batch) // 2 :])

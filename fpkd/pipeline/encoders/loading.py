@@ -10,7 +10,7 @@ import torch
 import transformers
 from numpy.typing import NDArray
 
-from fpkd.core.devices import Runtime
+from fpkd.core.devices import Runtime, is_out_of_memory, memory_error, needing_memory
 from fpkd.core.errors import BUGS, FpkdError, internal_error
 from fpkd.pipeline.encoders.checkpoints import Checkpoint
 
@@ -28,6 +28,7 @@ def load_model(checkpoint: Checkpoint, runtime: Runtime, model_class: Any = tran
             raise ValueError(f"it lacks {len(lacking)} of its architecture's weights, such as {lacking[0]}")
         if checkpoint.family == "whisper" and model_class is transformers.AutoModel:
             model = model.encoder
+    with needing_memory(checkpoint.name):  # the files are sound by now
         return model.to(runtime.device).eval()
 
 
@@ -43,6 +44,8 @@ def loading(checkpoint: Checkpoint) -> Iterator[None]:
     except BUGS as error:
         raise internal_error(f"loading {checkpoint.name}", error) from error
     except Exception as error:  # each file format has errors of its own
+        if is_out_of_memory(error):
+            raise memory_error(checkpoint.name, error) from error
         raise checkpoint.error(str(error)) from error
     finally:
         logging.set_verbosity(verbosity)

@@ -2,12 +2,13 @@
 
 import functools
 import threading
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from fpkd.core.devices import choose_device, fastest_precision
+from fpkd.core.devices import choose_device, describe_device, fastest_precision
 from fpkd.core.errors import FpkdError
-from fpkd.core.log import Log
+from fpkd.core.log import Log, counted
 from fpkd.pipeline.encoders.checkpoints import fingerprint
 from fpkd.pipeline.workers.worker import Chunk, Outcome, Worker, shared_precision
 
@@ -37,9 +38,16 @@ class Cluster:
     def close(self) -> None:
         self._client.close()
 
+    def describe(self) -> list[str]:
+        return [f"{counted(count, 'worker')}: {line}" for line, count in Counter(self._ask(describe_device)).items()]
+
     def fastest_precision(self) -> str:
+        return shared_precision(set(self._ask(_fastest_precision)))
+
+    def _ask(self, about_device: Callable[[str], str]) -> list[str]:
+        """The answers of the workers that have joined so far."""
         self._client.wait_for_workers(1)
-        return shared_precision(set(self._client.run(_fastest_precision, self._device).values()))
+        return list(self._client.run(about_device, self._device).values())
 
     def fill(self, chunk: Chunk, advance: Callable[[int], object]) -> Outcome:
         """Dask gives the chunks of a worker that dies to another, which skips what the first had stored."""

@@ -36,6 +36,8 @@ class Workers:
             {key: source for plan in plans.values() for key, source in plan.todo.items()},
         )
         workers = self._workers()
+        for line in workers.describe():
+            self._log.notice(line)
         with self._log.progress(", ".join(plans), len(chunk.sources)) as bar:
             outcome = workers.fill(chunk, bar.update)
         warn_of_mixed_speakers(outcome.mixed, self._log)

@@ -1,7 +1,6 @@
 """Decoders and encoders, joined. Extraction and prediction both get their features here."""
 
 import contextlib
-import functools
 import itertools
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from fpkd.core.devices import Runtime, choose_device
+from fpkd.core.devices import Runtime, choose_device, needing_memory
 from fpkd.core.errors import FpkdError
 from fpkd.core.features import Absent, Feature, if_finite, measured
 from fpkd.core.machine import usable_cores
@@ -19,7 +18,6 @@ from fpkd.core.modalities import LAYOUTS, Modality
 from fpkd.core.settings import import_class
 from fpkd.core.turns import Clip
 from fpkd.pipeline.encoders import Encoder
-from fpkd.pipeline.encoders.agreement import OnTrial
 from fpkd.pipeline.encoders.checkpoints import Checkpoint
 from fpkd.pipeline.encoders.prompts import Prompt
 from fpkd.pipeline.presets import ModelSettings, VideoSettings
@@ -46,7 +44,6 @@ class Extractor:
         self._encoders: dict[Modality, Encoder] = {}
         self._shapes: dict[Modality, tuple[int, ...]] = {}
         self._device = choose_device(device)
-        self._may_try_mps = device == "auto" and self._device.type == "cpu" and torch.backends.mps.is_available()
         cores = cores or usable_cores()
         # On a CPU the encoder needs most of the cores. Beside a GPU, decoding is the slower side.
         processes = min(cores, torch.get_num_threads()) // 4 if self._device.type == "cpu" else cores - 1
@@ -54,11 +51,7 @@ class Extractor:
 
     def encoder(self, modality: Modality) -> Encoder:
         if modality not in self._encoders:
-            load = functools.partial(load_encoder, self.models[modality])
-            encoder = load(self._device)
-            self._encoders[modality] = (
-                OnTrial(encoder, lambda: load(torch.device("mps"))) if self._may_try_mps else encoder
-            )
+            self._encoders[modality] = load_encoder(self.models[modality], self._device)
         return self._encoders[modality]
 
     def features(
@@ -82,10 +75,11 @@ class Extractor:
             blocks = [stream] if len(sources) == 1 else iter(lambda: list(itertools.islice(stream, SHARED_TURNS)), [])
             for block in blocks:
                 for modality, own in sources.items():
-                    for key, feature in self.encoder(modality).encode(item for item in block if item[0] in own):
-                        yield modality, key, self._checked(modality, feature)
-                        while failed:
-                            yield failed.popleft()
+                    with needing_memory(self.models[modality].checkpoint.name):  # it may be a user's own encoder
+                        for key, feature in self.encoder(modality).encode(item for item in block if item[0] in own):
+                            yield modality, key, self._checked(modality, feature)
+                            while failed:
+                                yield failed.popleft()
         yield from failed
 
     def _decoded(self, sources: Mapping[str, Prompt | Clip]) -> contextlib.AbstractContextManager[Iterable[Any]]:

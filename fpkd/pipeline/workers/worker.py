@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from fpkd.cache.store import ShardWriter, Store
-from fpkd.core.devices import choose_device, fastest_precision
+from fpkd.core.devices import choose_device, describe_device, fastest_precision
 from fpkd.core.features import Absent
 from fpkd.core.machine import usable_cores
 from fpkd.core.modalities import Modality
@@ -111,6 +111,9 @@ class Devices:
     def __init__(self, names: str) -> None:
         """`names` is one device, or several with commas between."""
         self._names = [name.strip() for name in names.split(",")]
+
+    def describe(self) -> list[str]:
+        return [describe_device(name) for name in self._names]
 
     def fastest_precision(self) -> str:
         return shared_precision({fastest_precision(choose_device(name)) for name in self._names})
