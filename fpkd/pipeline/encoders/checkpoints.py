@@ -1,10 +1,11 @@
 """Finding a model's files, and telling which weights they are, without loading them."""
 
+import contextlib
 import inspect
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from fpkd.cache.memo import FileMemo
 from fpkd.core.errors import BUGS, FpkdError, internal_error, require_choice
@@ -16,9 +17,20 @@ from fpkd.pipeline.encoders import FAMILIES
 from fpkd.pipeline.presets import ModelSettings
 
 SETTINGS_FILES = ["*.json", "*.txt", "*.model"]
-WEIGHT_FILES = ["model*.safetensors", "pytorch_model*.bin"]  # in order of preference
+WEIGHT_FILES = ["model*.safetensors", "pytorch_model*.bin"]
+# transformers loads the first of these that it finds. An index lists the files that hold the weights.
+LOADED_FILES = [
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+]
 TOKENIZER_FILES = ["tokenizer.json", "vocab.json", "vocab.txt", "*.model"]
 PREPROCESSOR_FILES = ["preprocessor_config.json", "processor_config.json"]
+
+OFFLINE = "For an offline machine, run `fpkd extract --check` first on one that is online"
+
+Role = Input | Literal["transcriber"]
 
 # Raise a number with any change of code that changes the values from that input, so that they are recomputed.
 CODE_VERSIONS = {
@@ -38,31 +50,38 @@ class Checkpoint:
     is_local: bool
     encoder: str  # the class that runs it, as `package.module:Class`
     layout: Layout | None = None  # of a user's own encoder, which has no pretrained model that we know of
+    is_transcriber: bool = False
 
     def error(self, reason: str) -> FpkdError:
-        return _error(self.input, self.name, reason, f"Its files are in {self.folder}: replace any that is damaged")
+        advice = f"Its files are in {self.folder}: replace any that is damaged"
+        return _error("transcriber" if self.is_transcriber else self.input, self.name, reason, advice)
 
 
-def find_checkpoint(settings: ModelSettings, memo: FileMemo) -> Checkpoint:
-    """Downloads the model only if it is not on this machine yet."""
+def find_checkpoint(settings: ModelSettings, memo: FileMemo, *, is_transcriber: bool = False) -> Checkpoint:
+    """Downloads only what this machine lacks. A transcriber needs more of Whisper's files than an encoder does."""
     name, kind = settings.model, settings.input
+    role: Role = "transcriber" if is_transcriber else kind
     is_local = Path(name).is_absolute()
     if ":" in name and not is_local:
         return _own_encoder(settings)
-    folder = Path(name) if is_local else _from_hub(settings)
-    if missing := _missing_file(folder, kind):
-        raise _error(kind, name, f"{folder} has no {missing}", "Save it with `save_pretrained`, processor and all")
+    folder = Path(name) if is_local else _from_hub(name, settings.revision, role)
+    if missing := _missing_file(folder, role):
+        advice = "Save it with `save_pretrained`, processor and all"
+        if not is_local:
+            advice = f"The Hugging Face hub can't be reached, or lacks it too. {OFFLINE}"
+        raise _error(role, name, f"{folder} has no {missing}", advice)
     try:
         family = json.loads((folder / "config.json").read_bytes())["model_type"]
     except (ValueError, KeyError) as error:
-        raise _error(kind, name, "its config.json gives no model_type", "Replace that file") from error
+        raise _error(role, name, "its config.json gives no model_type", "Replace that file") from error
     if not (encoder := FAMILIES[kind].get(family) or FAMILIES[kind].get("*")):
-        raise _error(kind, name, f"it is a {family} model", f"Use one of: {', '.join(FAMILIES[kind])}")
+        raise _error(role, name, f"it is a {family} model", f"Use one of: {', '.join(FAMILIES[kind])}")
 
     revision = folder.name
     if is_local:
-        revision = digest({file.name: memo.hash_of(file) for file in _files(folder, SETTINGS_FILES + WEIGHT_FILES)})
-    return Checkpoint(kind, name, folder, family, revision, is_local, encoder)
+        files = {*_files(folder, SETTINGS_FILES + WEIGHT_FILES), *(folder / file for file in _weights(folder))}
+        revision = digest({file.name: memo.hash_of(file) for file in files})
+    return Checkpoint(kind, name, folder, family, revision, is_local, encoder, is_transcriber=is_transcriber)
 
 
 def _own_encoder(settings: ModelSettings) -> Checkpoint:
@@ -75,40 +94,98 @@ def _own_encoder(settings: ModelSettings) -> Checkpoint:
     return Checkpoint(settings.input, name, source.parent, "own", content_hash(source), False, name, layout)
 
 
-def _from_hub(settings: ModelSettings) -> Path:
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+def _from_hub(name: str, revision: str | None, role: Role) -> Path:
+    from huggingface_hub import try_to_load_from_cache
+    from huggingface_hub.errors import GatedRepoError
 
-    name, revision = settings.model, settings.revision
+    missing = None
     try:
-        config = try_to_load_from_cache(name, "config.json", revision=revision)
-        if isinstance(config, str) and not _missing_file(Path(config).parent, settings.input):
-            return Path(config).parent
-        for weights in WEIGHT_FILES:
-            patterns = [*SETTINGS_FILES, weights]
-            folder = Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns="*/*"))
-            if _files(folder, [weights]):
-                break
+        if isinstance(config := try_to_load_from_cache(name, "config.json", revision=revision), str):
+            if not (missing := _missing_file(folder := Path(config).parent, role)):
+                return folder
+            revision = folder.name  # features may have come from this commit, and the hub may have a later one
+        return _download(name, revision)
     except BUGS as error:
         raise internal_error(f"downloading {name}", error) from error
     except Exception as error:  # the hub's own errors, and those of whichever HTTP client it uses
-        reason = f"it is not a folder, and the Hugging Face hub did not give it ({str(error).strip().splitlines()[0]})"
-        advice = "Check the name. For an offline machine, run `fpkd extract --check` first on one that is online"
-        raise _error(settings.input, name, reason, advice) from error
+        if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):
+            advice = (
+                f"Ask for access at https://huggingface.co/{name}. Once it is granted, run `hf auth login` with that "
+                "account, or set HF_TOKEN to a token of it that may read gated models"
+            )
+            raise _error(role, name, "it is gated, and this machine has no access to it", advice) from error
+        first_line = str(error).strip().partition("\n")[0]
+        refusal = f"the Hugging Face hub did not give it ({first_line})"
+        if missing:
+            reason, advice = f"{folder} has no {missing}, and {refusal}", "The same command resumes the download"
+        else:
+            reason = f"it is not a folder, and {refusal}"
+            advice = "Check the name. If the download broke off, the same command resumes it"
+        raise _error(role, name, reason, f"{advice}. {OFFLINE}") from error
+
+
+def _download(name: str, revision: str | None) -> Path:
+    """One set of weights, of the several that a model may have. They come last, so a model that has them is whole."""
+    from huggingface_hub import snapshot_download
+
+    def fetch(files: list[str], commit: str | None) -> Path:
+        patterns = ["config.json", *files]  # the library warns when nothing matches
+        return Path(snapshot_download(name, revision=commit, allow_patterns=patterns, ignore_patterns="*/*"))
+
+    folder = fetch(SETTINGS_FILES, revision)
+    for loaded in LOADED_FILES:
+        if not _missing_weights(folder):
+            break
+        fetch(_shards(folder / loaded) or [loaded], folder.name)
     return folder
 
 
-def _missing_file(folder: Path, kind: Input) -> str | None:
-    needs = (["config.json"], WEIGHT_FILES, TOKENIZER_FILES if kind == "text" else PREPROCESSOR_FILES)
-    return next((" or ".join(patterns) for patterns in needs if not _files(folder, patterns)), None)
+def _missing_file(folder: Path, role: Role) -> str | None:
+    needs = [["config.json"]]
+    if role != "text":
+        needs.append(PREPROCESSOR_FILES)
+    if role == "transcriber":
+        needs.append(["generation_config.json"])
+    if role in ("text", "transcriber"):  # without these, transformers makes an empty tokenizer and says nothing
+        needs.append(TOKENIZER_FILES)
+        if [file.name for file in _files(folder, TOKENIZER_FILES)] == ["vocab.json"]:
+            needs.append(["merges.txt"])
+    missing = (" or ".join(patterns) for patterns in needs if not _files(folder, patterns))
+    return next(missing, None) or _missing_weights(folder)
+
+
+def _missing_weights(folder: Path) -> str | None:
+    if not (weights := _weights(folder)):
+        return "model.safetensors or pytorch_model.bin, nor a readable index of their parts"
+    return next((name for name in weights if not (folder / name).exists()), None)
+
+
+def _weights(folder: Path) -> list[str]:
+    """The names of the files that transformers would take the weights from."""
+    if loaded := _files(folder, LOADED_FILES):
+        return _shards(loaded[0]) if loaded[0].suffix == ".json" else [loaded[0].name]
+    return []
+
+
+def _shards(index: Path) -> list[str]:
+    """None where the file is missing, damaged or no index."""
+    if index.suffix == ".json":
+        with contextlib.suppress(FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+            return sorted(set(map(str, json.loads(index.read_bytes())["weight_map"].values())))
+    return []
 
 
 def _files(folder: Path, patterns: list[str]) -> list[Path]:
-    return [file for pattern in patterns for file in folder.glob(pattern)]
+    return [file for pattern in patterns for file in folder.glob(pattern) if file.exists()]  # a link may dangle
 
 
-def _error(kind: Input, name: str, reason: str, advice: str) -> FpkdError:
+def _error(role: Role, name: str, reason: str, advice: str) -> FpkdError:
+    if role == "transcriber":
+        return FpkdError(
+            f"Can't load the transcriber {name}: {reason}.\n{advice}.\nOr choose another Whisper with --transcriber."
+        )
     return FpkdError(
-        f"Can't load the {kind} encoder {name}: {reason}.\n{advice}.\n"
+        f"Can't load the {role} encoder {name}: {reason}.\n{advice}.\n"
         "Or choose another model with --encoders, or leave its modality out with --modalities."
     )
 

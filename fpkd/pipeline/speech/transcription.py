@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import time
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from fpkd.cache.memo import FileMemo, Transcript, Transcripts
 from fpkd.cache.store import SHARD_SECONDS
-from fpkd.core.features import Absent
+from fpkd.core.features import Absent, Cause
 from fpkd.core.files import digest
 from fpkd.core.log import Log, advancing, counted
 from fpkd.core.turns import LANGUAGE_COLUMN, Clip, Turn
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 DEFAULT_TRANSCRIBER = "openai/whisper-small"
 
-TRANSCRIPTION_VERSION = 1  # raise it with any change of code that changes the words
+TRANSCRIPTION_VERSION = 2  # raise it with any change of code that changes the words
 
 
 class Transcriber:
@@ -41,7 +42,7 @@ class Transcriber:
 
     @functools.cached_property
     def checkpoint(self) -> Checkpoint:
-        return find_checkpoint(AudioSettings(model=self.name), self._memo)
+        return find_checkpoint(AudioSettings(model=self.name), self._memo, is_transcriber=True)
 
     @functools.cached_property
     def whisper(self) -> "Whisper":
@@ -49,7 +50,11 @@ class Transcriber:
         from fpkd.pipeline.speech.whisper import Whisper
 
         device = choose_device(self._device)
-        return Whisper(self.checkpoint, Runtime(device, fastest_precision(device)), self.language)
+        whisper = Whisper(self.checkpoint, Runtime(device, fastest_precision(device)), self.language)
+        # Words come before the end-of-text token. One that the tokenizer lacks would be dropped, and pass for silence.
+        if (known := len(whisper.tokenizer)) < (needed := whisper.model.config.eos_token_id):
+            raise self.checkpoint.error(f"its tokenizer has only {known:,} of {needed:,} tokens")
+        return whisper
 
     def fill(
         self, turns: Sequence[Turn], kept: Transcripts, memo: FileMemo, log: Log, *, check: bool = False
@@ -89,23 +94,32 @@ class Transcriber:
             kept.add(held)
 
     def hear(self, clips: Mapping[str, Clip], log: Log) -> Generator[tuple[str, list[Segment]], None, None]:
-        """A clip that is silent or corrupt has no words. One that can't be read just now is left out."""
+        """A silent clip has no words. One that can't be heard is named and left out, so it is not kept as silence."""
         if not clips:
             return
-        wordless = []
+        wordless, failed = [], []
 
         def sounds(decoded: Iterable[tuple[str, Sound | Absent]]) -> Iterator[tuple[str, Sound]]:
             for key, sound in decoded:
                 if not isinstance(sound, Absent):
                     yield key, sound
-                elif sound.cause.is_lasting:
+                elif sound.cause.is_file_fault or sound.cause == Cause.TOO_LARGE:
+                    failed.append(f"{clips[key].path} ({sound.cause})")
+                else:
                     wordless.append(key)
 
         with (
             self.decoders.decode(jobs_for(clips)) as decoded,
             log.progress("words", len(clips), "clip", wait=5) as bar,
         ):
-            yield from self.whisper.transcribe(sounds(advancing(bar, decoded)))
+            stream = sounds(advancing(bar, decoded))
+            if first := next(stream, None):  # trying a corrupt clip again loads no model
+                from fpkd.core.devices import describe_device
+
+                log.notice(describe_device(self._device))
+                yield from self.whisper.transcribe(itertools.chain([first], stream))
+        if failed:
+            log.notice(f"Not transcribed: {counted(len(failed), 'clip')}, such as {min(failed)}.")
         warn_of_mixed_speakers(self.decoders.take_mixed(), log)
         yield from ((key, []) for key in wordless)
 
