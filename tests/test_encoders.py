@@ -4,6 +4,7 @@ import torch
 import transformers
 from support.agreement import assert_agree
 from support.media import ANNA, BEN, hum, scene
+from support.models import SMALL, save_model
 from torch.nn.functional import layer_norm
 
 from fpkd import FpkdError
@@ -71,6 +72,12 @@ def test_half_precision_agrees_with_float32(load, modality, model):
     half, full = (encoded(load(modality, model, precision), items) for precision in ("bfloat16", "float32"))
     assert not np.array_equal(half, full)
     assert_agree(half, full)
+
+
+@pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs a Mac's GPU")
+@pytest.mark.parametrize(("modality", "model", "options"), [*((*real, {}) for real in REAL), (*REAL[2], {"grid": 3})])
+def test_mps_agrees_with_the_cpu(load, modality, model, options):
+    assert_agree(*(encoded(load(modality, model, device=on, **options), inputs(modality)) for on in ("mps", "cpu")))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -145,6 +152,27 @@ def test_a_mark_shows_in_its_own_frame_and_region(load, model):
     before, after = encoded(load("video", model), [FaceStrip(crops, np.ones(8, bool)) for crops in (plain, marked)])
     assert before.shape == (8, 16, 32)
     assert np.unravel_index(np.abs(after - before).sum(2).argmax(), (8, 16)) == (5, 7)
+
+
+@pytest.mark.parametrize("frames", [1, 3, 4, 8, 16])
+@pytest.mark.parametrize("attention", ["divided_space_time", "joint_space_time", "space_only"])
+def test_timesformer_gives_the_tokens_of_a_model_built_for_that_many_frames(load, tmp_path, attention, frames):
+    def build(count):
+        settings = transformers.TimesformerConfig(**SMALL, patch_size=56, num_frames=count, attention_type=attention)
+        settings.initializer_range = 0.2  # so that attention matters
+        return transformers.TimesformerModel(settings).eval()
+
+    encoder = load("video", str(save_model(tmp_path / "model", "timesformer", build=lambda: build(8))), frames=frames)
+    weights, stock = encoder.model.state_dict(), build(frames)
+    if (times := weights.get("embeddings.time_embeddings")) is not None:
+        weights["embeddings.time_embeddings"] = times[:, [8 * frame // frames for frame in range(frames)]]
+    stock.load_state_dict(weights)
+    crops = np.random.default_rng(0).integers(0, 256, (2, frames, 224, 224, 3), np.uint8)
+    with torch.no_grad():
+        tokens = stock(torch.tensor((crops / 255 - 0.45) / 0.225).permute(0, 1, 4, 2, 3).float()).last_hidden_state
+    by_frame = tokens[:, 1:] if attention == "space_only" else tokens[:, 1:].view(2, 16, frames, 32).transpose(1, 2)
+    ours = encoded(encoder, [FaceStrip(strip, np.ones(frames, bool)) for strip in crops])
+    np.testing.assert_allclose(ours, by_frame.reshape(2, frames, 16, 32), rtol=2e-3, atol=2e-3)
 
 
 def test_pixels_reach_the_face_encoder_as_normalised_rgb(load):

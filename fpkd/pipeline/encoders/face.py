@@ -64,9 +64,11 @@ class FaceEncoder:
     def _videos(self, crops: NDArray[np.uint8]) -> NDArray[np.float16]:
         turns, frames = crops.shape[:2]
         pixels = self._normalised(crops.reshape(-1, *crops.shape[2:])).unflatten(0, (turns, frames))
+        self.model.config.num_frames = frames  # its layers tell time from space by this, whatever they are given
         tokens = self.model(pixel_values=pixels).last_hidden_state[:, 1:]
-        # TimeSformer orders its tokens patch by patch, with time innermost.
-        regions = self._regions(tokens.unflatten(1, (-1, frames)).transpose(1, 2).flatten(0, 1))
+        if self.model.config.attention_type != "space_only":  # then they come patch by patch, with time innermost
+            tokens = tokens.unflatten(1, (-1, frames)).transpose(1, 2).flatten(0, 1)
+        regions = self._regions(tokens)
         return regions.reshape(turns, frames, *regions.shape[1:])
 
     def _normalised(self, crops: NDArray[np.uint8]) -> torch.Tensor:
@@ -77,6 +79,8 @@ class FaceEncoder:
 
     def _regions(self, patches: torch.Tensor) -> NDArray[np.float16]:
         """From `[frames, patches, width]` to `[frames, regions, width]`."""
+        if patches.is_mps:  # which can't pool to a grid that doesn't divide the side, such as 14 to 4
+            patches = patches.cpu()
         picture = patches.float().transpose(1, 2).unflatten(2, (self.side, self.side))
         return to_float16(adaptive_avg_pool2d(picture, self.settings.grid).flatten(2).transpose(1, 2))
 
