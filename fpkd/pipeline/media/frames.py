@@ -17,8 +17,8 @@ from fpkd.core.turns import Clip, Region
 from fpkd.pipeline.inputs import Picture
 from fpkd.pipeline.limits import MAX_FRAME_PIXELS, too_long
 from fpkd.pipeline.media.container import DECODER_OPTIONS, cut_short, open_container, origin, packets_of, past_the_end
+from fpkd.pipeline.media.pictures import picture_of
 
-MAX_PIXELS = 1920  # on the longer side; larger frames are scaled down as they are converted
 MAX_REORDERED = 16  # frames that may be stored after a key frame and shown before it
 MAX_KEPT_BYTES = 8 * 10**6
 
@@ -151,10 +151,7 @@ def _pictures(
         frames = enumerate(frame for packet in itertools.chain(packets, [None]) for frame in _decoded(stream, packet))
     for number, frame in frames:
         if number in wanted:
-            scale = min(1, MAX_PIXELS / max(frame.width * aspect, frame.height))
-            width, height = (max(1, round(side * scale)) for side in (frame.width * aspect, frame.height))
-            picture = reformatter.reformat(frame, width, height, "rgb24", threads=1).to_ndarray()
-            yield number, np.rot90(picture.astype(np.uint8, copy=False), round(frame.rotation / 90))
+            yield number, picture_of(frame, aspect, reformatter)
 
 
 def _decode_wanted(
