@@ -1,9 +1,12 @@
 import importlib.util
+import platform
 import sys
+import tomllib
 
 import cv2
 import numpy as np
 import pytest
+from packaging.requirements import Requirement
 from support.media import ANNA, BEN, scene
 
 from fpkd import FpkdError
@@ -40,7 +43,7 @@ def test_one_person_is_followed_though_another_is_larger_for_a_while():
     assert [is_fair_haired(crop) for crop in strip.crops] == [True] * 6
 
 
-def test_a_person_is_found_again_after_a_cut_and_masked_in_between():
+def test_a_person_is_found_again_after_a_cut_and_absent_in_between():
     anna, ben, anna_again = scene((ANNA, 120, 70)), scene((BEN, 120, 75), background=60), scene((ANNA, 300, 60))
     strip = face_strip([anna, anna, ben, ben, anna_again, None, anna_again])
     assert strip.mask.tolist() == [True, True, False, False, True, False, True]
@@ -83,3 +86,25 @@ def test_require_face_support_fails(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(FpkdError, match=r"(?s)Python 3\.11 and 3\.12.*--modalities text,audio"):
         require_face_support()
+    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
+    with pytest.raises(FpkdError, match=r"x86-64 Linux and Windows\. This is Python \S+ on aarch64"):
+        require_face_support()
+
+
+@pytest.mark.parametrize(
+    ("python", "system", "machine", "has_wheel"),
+    [
+        ("3.11", "linux", "x86_64", True),
+        ("3.12", "darwin", "arm64", True),
+        ("3.12", "win32", "AMD64", True),
+        ("3.13", "linux", "x86_64", False),
+        ("3.13", "darwin", "arm64", False),
+        ("3.12", "linux", "aarch64", False),
+        ("3.12", "linux", "ppc64le", False),
+        ("3.12", "win32", "ARM64", False),
+    ],
+)
+def test_mediapipe_is_required_only_where_it_has_a_wheel(pytestconfig, python, system, machine, has_wheel):
+    project = tomllib.loads((pytestconfig.rootpath / "pyproject.toml").read_text())["project"]
+    (marker,) = (needed.marker for needed in map(Requirement, project["dependencies"]) if needed.name == "mediapipe")
+    assert marker.evaluate({"python_version": python, "sys_platform": system, "platform_machine": machine}) == has_wheel

@@ -3,6 +3,7 @@
 import functools
 import importlib.metadata
 import importlib.util
+import platform
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,8 +69,10 @@ def _solutions() -> Any:
 def require_face_support() -> None:
     if importlib.util.find_spec("mediapipe") is None:
         raise FpkdError(
-            "Faces need mediapipe 0.10.21, which has wheels for Python 3.11 and 3.12 only. Install fpkd under one of "
-            f"those (`make` does), and no later mediapipe.\n{WITHOUT_FACES}"
+            f"Faces need mediapipe {MEDIAPIPE_VERSION}, which is not installed. It exists only for Python 3.11 and "
+            "3.12, on macOS and on x86-64 Linux and Windows. "
+            f"This is Python {platform.python_version()} on {platform.machine()} {platform.system()}.\n"
+            f"Install fpkd on one of those, and no other mediapipe. {WITHOUT_FACES}"
         )
     try:
         import cv2  # noqa: F401
