@@ -72,7 +72,7 @@ def require_face_support() -> None:
             f"Faces need mediapipe {MEDIAPIPE_VERSION}, which is not installed. It exists only for Python 3.11 and "
             "3.12, on macOS and on x86-64 Linux and Windows. "
             f"This is Python {platform.python_version()} on {platform.machine()} {platform.system()}.\n"
-            f"Install fpkd on one of those, and no other mediapipe. {WITHOUT_FACES}"
+            f"On one of those, run: pip install mediapipe=={MEDIAPIPE_VERSION}\n{WITHOUT_FACES}"
         )
     try:
         import cv2  # noqa: F401
