@@ -13,6 +13,7 @@ from support.commands import Ran
 
 import fpkd
 from fpkd.cache.index import Source
+from fpkd.core.devices import describe_device
 from fpkd.heads.experiments import sweep as sweeping
 
 QUICK = {"seeds": 1, "epochs": 3, "quiet": True}
@@ -171,6 +172,7 @@ def test_evaluate_on_another_dataset_with_other_classes(run_and_other):
     assert (result.turns, result.test.turns, result.left_out) == ("all turns", 170, {"fear": 10})
     assert result.test.weighted_f1 > 90
     assert result.notices == [
+        describe_device("auto"),
         "other has no text or video, so the run predicts without.",
         "The label map leaves out 10 turns: fear 10.",
     ]
@@ -187,5 +189,5 @@ def test_evaluate_refuses_other_encoders_and_leaves_out_turns_that_the_run_saw(r
     with pytest.raises(fpkd.FpkdError, match="come from other encoders than the run's: model is another model there"):
         fpkd.evaluate(run, "other")
     make().plant("audio").plant("text").write("fpkd-cache", "copy")
-    assert fpkd.evaluate(run, "copy").notices == []
+    assert fpkd.evaluate(run, "copy").notices == [describe_device("auto")]
     assert fpkd.evaluate(run, "copy", split="all").copies == 192

@@ -13,6 +13,7 @@ from support.runs import write_manifest
 from transformers import WhisperForConditionalGeneration
 
 import fpkd
+from fpkd.core.devices import describe_device
 from fpkd.pipeline.speech.activity import MIN_TICKS, TICKS_A_SECOND, windows
 from fpkd.pipeline.speech.transcription import Transcriber
 
@@ -50,7 +51,10 @@ def test_whisper_cuts_and_transcribes_and_the_output_says_so(predictor, speech):
     assert 3 <= kids.start < kids.end <= 7.5
     assert 40 <= dogs.start < dogs.end <= 44.5
     assert (kids.transcribed_from, kids.modalities) == ("English", ["text", "audio"])
-    assert result.notices == [f"Whisper ({WHISPER}) transcribed 2 turns, and may err: English 2."]
+    assert result.notices == [
+        describe_device("auto"),
+        f"Whisper ({WHISPER}) transcribed 2 turns, and may err: English 2.",
+    ]
 
 
 def test_our_search_gives_the_librarys_tokens(predictor, speech):
@@ -76,7 +80,7 @@ def test_each_side_of_a_call_is_heard_alone(predictor, speech):
     soundfile.write("call.wav", np.stack([left + 0.05 * right, right + 0.05 * left], 1), RATE)
     turns = predictor.predict("call.wav").turns
     assert [(turn.speaker, "talking" in turn.text) for turn in turns] == [("Channel 1", True), ("Channel 2", False)]
-    assert "Mixed to mono" in predictor.predict("call.wav", one_turn=True, modalities="text").notices[0]
+    assert "Mixed to mono" in predictor.predict("call.wav", one_turn=True, modalities="text").notices[1]
 
 
 def test_silence_and_noise_give_no_words(predictor):
@@ -84,7 +88,7 @@ def test_silence_and_noise_give_no_words(predictor):
     bursts = noise * (np.sin(np.arange(len(noise)) / 3000) > 0)
     soundfile.write("nothing.wav", np.r_[np.zeros(20 * RATE), noise, np.zeros(5 * RATE), bursts], RATE)
     result = predictor.predict("nothing.wav")
-    assert (result.turns, result.notices) == ([], ["No speech was found in nothing.wav."])
+    assert (result.turns, result.notices) == ([], [describe_device("auto"), "No speech was found in nothing.wav."])
 
 
 def test_a_silent_film_is_cut_evenly(predictor, tmp_path):

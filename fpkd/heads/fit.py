@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fpkd.cache.folder import DEFAULT_CACHE
+from fpkd.core.devices import needing_memory
 from fpkd.core.log import Log
 from fpkd.core.modalities import Modality
 from fpkd.core.turns import Indices
@@ -65,6 +66,7 @@ def fit(
     return fit_data(open_data(cache, dataset, encoders, settings, device, log), settings, out, log)
 
 
+@needing_memory("training")
 def fit_data(data: FitData, settings: FitSettings, out: str | Path | None, log: Log, title: str = "fit") -> FitResult:
     began = time.monotonic()
     splits, labels, classes = data.splits, data.labels, data.classes

@@ -11,6 +11,7 @@ from typing import ClassVar, Self, get_args
 import xxhash
 
 from fpkd.cache.memo import FileMemo, Transcripts
+from fpkd.core.devices import describe_device
 from fpkd.core.errors import FpkdError, require_choice
 from fpkd.core.features import Cause
 from fpkd.core.files import digest
@@ -103,6 +104,7 @@ class BasePredictor:
         began = time.monotonic()
         require_choice("value of --channels", channels, get_args(Channels))
         chosen, log = self._run.chosen(modalities), Log(quiet=quiet)
+        log.notice(describe_device(self._run.device))
         origins = [self._run.record.features[modality] for modality in chosen]
         path = _path(source) if isinstance(source, str | Path) else None
         cues, file, base = (_path(given) if given else None for given in (subtitles, out, root))

@@ -13,7 +13,7 @@ import torch
 from fpkd.cache.index import Index
 from fpkd.cache.reading import Extraction, open_cache
 from fpkd.core.copies import Content
-from fpkd.core.devices import choose_device
+from fpkd.core.devices import choose_device, describe_device
 from fpkd.core.errors import FpkdError, require_choice
 from fpkd.core.files import digest
 from fpkd.core.log import Log, counted
@@ -114,6 +114,7 @@ def open_data(
 ) -> FitData:
     head_class(settings.head)  # a wrong name fails before any features are read
     where = choose_device(device)
+    log.notice(describe_device(device))
     extraction = open_cache(cache, dataset=dataset, encoders=encoders)
     index = extraction.index
     index.require_current(settings.modalities or extraction.modalities)

@@ -12,7 +12,7 @@ from fpkd.cache.folder import DEFAULT_CACHE, Cache
 from fpkd.cache.index import Index
 from fpkd.cache.reading import Extraction
 from fpkd.core.copies import Content, Seen
-from fpkd.core.devices import choose_device
+from fpkd.core.devices import choose_device, describe_device
 from fpkd.core.errors import FpkdError, require_choice
 from fpkd.core.files import digest
 from fpkd.core.log import Log, counted
@@ -58,6 +58,7 @@ def evaluate(
     """Scores `split`: by default the test split, or all turns where there is none. A seed averages its folds' heads."""
     asked = gather_settings(None, {"label_map": label_map}).label_map
     fitted, log = Run.load(run, str(choose_device(device))), Log(quiet=quiet)
+    log.notice(describe_device(device))
     extraction = _open(Cache(cache), dataset, encoders, fitted)
     index = extraction.index
     present = _present(extraction, fitted, modalities, log)

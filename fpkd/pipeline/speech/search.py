@@ -8,6 +8,7 @@ import torch
 from torch import nn
 from transformers.generation.logits_process import WhisperTimeStampLogitsProcessor
 
+from fpkd.core.errors import FpkdError
 from fpkd.pipeline.speech.activity import MARGIN_TICKS, TICKS_A_SECOND
 
 MAX_NO_SPEECH = 0.5  # Whisper's own probability that a window holds no speech
@@ -76,7 +77,9 @@ class GreedySearch:
     def _step(self, given: list[list[int]], states: torch.Tensor, cache: Any) -> tuple[torch.Tensor, Any]:
         ids = torch.tensor(given, device=states.device)
         output = self._model(encoder_outputs=(states,), decoder_input_ids=ids, cache=cache, use_cache=True)
-        return output.logits[:, -1].float().cpu(), output.cache
+        if not (logits := output.logits[:, -1].float().cpu()).isfinite().all():  # NaN would pass for no speech
+            raise FpkdError("Whisper's numbers overflowed. Try --device cpu, or another --transcriber.")
+        return logits, output.cache
 
     def _ending(self, tokens: list[int], ticks: int) -> tuple[list[int], bool] | None:
         """After the sound's end, Whisper could only make words up."""
