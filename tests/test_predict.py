@@ -178,6 +178,54 @@ def test_a_folder_resumes_and_steps_over_a_bad_file(predictor, monkeypatch):
     assert not Path("out.csv.unfinished").exists()
 
 
+def test_transcripts_and_manifests_share_their_endings(predictor):
+    Path("otter.txt").write_text("Anna  0:01\nHi.\n\nBen  0:04\nHo.\n")
+    Path("whisper.tsv").write_text("start\tend\ttext\n1000\t2000\tHi.\n4000\t5000\tHo.\n")
+    Path("whisper.txt").write_text("[SPEAKER_00]: Hi.\n[SPEAKER_01]: Ho.\n")
+    Path("rows.txt").write_text("text\nAnna: Hi.\nBen: Ho.\n")
+    for name, expected in {
+        "otter.txt": [("Anna", 1, "Hi."), ("Ben", 4, "Ho.")],
+        "whisper.tsv": [("", 1, "Hi."), ("", 4, "Ho.")],
+        "whisper.txt": [("SPEAKER_00", None, "Hi."), ("SPEAKER_01", None, "Ho.")],
+        "rows.txt": [("", None, "Anna: Hi."), ("", None, "Ben: Ho.")],
+    }.items():
+        assert [(turn.speaker, turn.start, turn.text) for turn in predictor.predict(name).turns] == expected
+
+
+def test_times_of_day_cut_a_recording_only_where_its_start_is_known(predictor):
+    Path("in").mkdir()
+    soundfile.write("in/audio_only.wav", hum(4, "hap"), 16000)
+    Path("in/closed_caption.txt").write_text("10:00:01 Hi.\n10:00:03 Ho.\n")
+    with pytest.raises(FpkdError, match="it gives times of day"):
+        predictor.predict("in/audio_only.wav", subtitles="in/closed_caption.txt")
+    early = Path("in").rename("2026-03-04 09.50.00 Trip")
+    assert "it gives times of day" in predictor.predict(early, modalities="audio").notices[0]
+    turns = predictor.predict(early.rename("2026-03-04 10.00.00 Trip"), modalities="audio").turns
+    assert [(turn.start, turn.end, turn.text) for turn in turns] == [(1, 3, "Hi."), (3, 4, "Ho.")]
+
+
+def test_corrupt_files_count_as_missing_ones_do(predictor):
+    soundfile.write("good.wav", hum(1, "hap"), 16000)
+    Path("bad.wav").write_text("not media")
+    rows = [{"text": "Hi.", "audio": name} for name in ["bad.wav"] + ["good.wav"] * 19]
+    assert predictor.predict(rows).turns[0].masked["audio"] == "corrupt file"
+    with pytest.raises(FpkdError, match=r"(?s)1 of 19 turns .*bad\.wav \(corrupt file\).*--allow-missing"):
+        predictor.predict(rows[:-1], out="out.csv")
+    assert not Path("out.csv").exists()
+    assert len(predictor.predict(rows[:-1], allow_missing=True).turns) == 19
+
+
+def test_subtitles_that_run_past_their_recording_are_refused(predictor):
+    Path("in").mkdir()
+    for name in ("a", "b"):
+        soundfile.write(f"in/{name}.wav", hum(1, "hap"), 16000)
+    Path("in/a.srt").write_text("00:00:00,000 --> 00:00:01,000\nHi.\n\n00:00:50,000 --> 00:00:51,000\nHo.\n")
+    with pytest.raises(FpkdError, match=r"1 of its 2 turns .*past the end"):
+        predictor.predict("in/a.wav")
+    assert list(predictor.predict("in", modalities="audio").failed) == ["a.wav"]
+    assert len(predictor.predict("in", modalities="audio", allow_missing=True).turns) == 3
+
+
 def test_out_replaces_predictions_and_nothing_else(predictor):
     for name in ("out.csv", "out.jsonl"):
         predictor.predict(["Hi."], out=name)

@@ -1,9 +1,10 @@
 """A folder of recordings: which they are, and the journal from which an interrupted prediction resumes."""
 
-import glob
 import json
 import os
+import re
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,56 +13,78 @@ import numpy as np
 
 from fpkd.core.errors import FpkdError
 from fpkd.core.files import digest
-from fpkd.core.log import Log
+from fpkd.core.log import Log, counted
 from fpkd.heads.predictions import PredictedTurn
-from fpkd.pipeline.corpora import subtitles
-from fpkd.prediction.outputs import is_ours, json_line
+from fpkd.prediction.outputs import json_line
+from fpkd.prediction.pairing import READ_SUFFIXES, UNREAD_SUFFIXES, Pairing
 from fpkd.prediction.recordings import Recording
 
-SOUND_SUFFIXES = ".aac .aif .aiff .amr .flac .m4a .mka .mp3 .oga .ogg .opus .wav .wma"
+SOUND_SUFFIXES = ".aac .aif .aiff .amr .au .caf .flac .m4a .mka .mp3 .oga .ogg .opus .sph .wav .wma"
 VIDEO_SUFFIXES = ".3gp .avi .flv .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .ogv .ts .webm .wmv"
 MEDIA_SUFFIXES = frozenset(f"{SOUND_SUFFIXES} {VIDEO_SUFFIXES}".split())
+NOT_MEDIA_SUFFIXES = frozenset([*READ_SUFFIXES, *UNREAD_SUFFIXES, ".csv", ".html", ".jpg", ".jsonl", ".png"])
+LITTER = re.compile(r"\._.*|\.DS_Store|__MACOSX|Thumbs\.db|desktop\.ini")  # that file managers leave behind
 
 # Short clips share batches. An interruption loses one such chunk.
 CHUNK_FILES = 64
 CHUNK_SECONDS = 8
 
 
-def find_recordings(folder: Path) -> list[Recording]:
-    """In `folder` and below, without hidden files, each with the subtitles that have its name."""
-    found = []
-    for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-        paths = [Path(parent, name) for name in sorted(names) if not name.startswith(".")]
-        beside = _subtitles_by_stem(paths)
-        found += [
-            Recording(path.relative_to(folder).as_posix(), path.absolute(), beside.get(path.stem))
-            for path in paths
-            if path.suffix.lower() in MEDIA_SUFFIXES
+def find_recordings(folder: Path, language: str | None, log: Log, *, paired: bool) -> list[Recording]:
+    """In `folder` and below, each with its transcript if they are to be `paired`. Every other file is named."""
+    found: list[Recording] = []
+    skipped: dict[str, list[Path]] = defaultdict(list)  # by reason
+
+    def unreadable(error: OSError) -> None:
+        skipped["that can't be opened"].append(Path(error.filename))
+
+    for parent, folders, names in os.walk(folder, onerror=unreadable):
+        inner, paths = ([Path(parent, n) for n in sorted(own) if not LITTER.fullmatch(n)] for own in (folders, names))
+        hidden = {path for path in inner + paths if path.name.startswith(".")}
+        skipped["with a hidden name"] += sorted(hidden)
+        skipped["linked to another folder"] += [path for path in inner if path.is_symlink() and path not in hidden]
+        folders[:] = [path.name for path in inner if path not in hidden]
+        recordings = {path: None for path in paths if path not in hidden and _is_recording(path)}
+        others = [path for path in paths if path not in hidden and path not in recordings]
+        pairing = Pairing(list(recordings), others if paired else [], language)
+        own = [
+            Recording(path.relative_to(folder).as_posix(), path.absolute(), pairing.transcript_of(path, log))
+            for path in recordings
         ]
+        used = {recording.subtitles for recording in own}
+        skipped["with no sound, and not used as a transcript"] += [path for path in others if path not in used]
+        found += own
+    for why, paths in skipped.items():
+        if paths:
+            listed = ", ".join(path.relative_to(folder).as_posix() for path in paths)
+            log.notice(f"Skipped {counted(len(paths), 'file')} {why}: {listed}.")
     if not found:
-        raise FpkdError(f"There is no recording in {folder}: no file ends in {SOUND_SUFFIXES} {VIDEO_SUFFIXES}.")
+        raise FpkdError(f"There is no recording in {folder}. Give a transcript or a manifest by its own name.")
+    if count := sum(recording.subtitles is not None for recording in found):
+        log.notice(f"Using the subtitles beside {counted(count, 'recording')} of {len(found):,}.")
     return found
 
 
-def subtitles_beside(recording: Path, log: Log) -> Path | None:
-    alike = sorted(recording.parent.glob(f"{glob.escape(recording.stem)}.*"))
-    found = _subtitles_by_stem(alike)
-    if own := found.get(recording.stem):
+def _is_recording(path: Path) -> bool:
+    """By its ending, so that a broken one is reported, or else by its having sound."""
+    from fpkd.pipeline.media.container import extent
+
+    ending = path.suffix.lower()
+    return ending in MEDIA_SUFFIXES or (ending not in NOT_MEDIA_SUFFIXES and bool(extent(str(path))[1]))
+
+
+def subtitles_beside(recording: Path, language: str | None, log: Log) -> Path | None:
+    paths = [path for path in recording.parent.glob("[!.]*") if path != recording]
+    recordings = [recording, *(path for path in paths if path.suffix.lower() in MEDIA_SUFFIXES)]
+    pairing = Pairing(recordings, paths, language)
+    if own := pairing.transcript_of(recording, log):
         log.notice(f"Using the subtitles beside it: {own}.")
-    elif found:
-        log.notice(f"Not using {min(found.values())}, which may be a translation. To use it, give --subtitles.")
+    elif strays := pairing.strays(recording):
+        log.notice(
+            f"Not using {', '.join(map(str, strays))}. If that is what is said in {recording.name}, "
+            "give it to --subtitles as SRT, WebVTT or plain text."
+        )
     return own
-
-
-def _subtitles_by_stem(paths: Sequence[Path]) -> dict[str, Path]:
-    """`talk.srt` belongs to `talk.mp4`. `talk.fr.srt` does not, as it may be a translation."""
-    return {
-        path.stem: path
-        for suffix in reversed(subtitles.SUFFIXES)
-        for path in paths
-        if path.suffix.lower() == suffix and path.is_file() and not is_ours(path)
-    }
 
 
 def chunks(recordings: Sequence[Recording]) -> Iterator[Sequence[Recording]]:

@@ -20,18 +20,21 @@ from fpkd.core.turns import INPUTS, Turn
 from fpkd.heads.predictions import PredictedTurn
 from fpkd.heads.run import Run
 from fpkd.pipeline.absences import Absence, too_many_faults
-from fpkd.pipeline.corpora import subtitles as subtitle_files
 from fpkd.pipeline.corpora.manifest import read_manifest, turns_of_rows
+from fpkd.pipeline.corpora.subtitles import DOCUMENT_SUFFIXES, SUFFIXES, is_transcript, read_transcript
 from fpkd.pipeline.imported import GivenByName, Imported
 from fpkd.pipeline.speech.transcription import DEFAULT_TRANSCRIBER, Transcriber, describe_languages
 from fpkd.prediction.features import RunEncoders, describe_unused_rows, imported_for
 from fpkd.prediction.folders import MEDIA_SUFFIXES, SOUND_SUFFIXES, Journal, chunks, find_recordings, subtitles_beside
 from fpkd.prediction.labelling import label_turns
 from fpkd.prediction.outputs import FORMATS, OutputFormat, Prediction, require_one_timeline
+from fpkd.prediction.pairing import misfit
 from fpkd.prediction.recordings import Channels, Cutting, Recording, cut_recordings, subtitles_alone
 
 MANIFEST_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".jsonl", ".ndjson", ".json")
-KINDS_OF_INPUT = "INPUT is a recording, a folder, subtitles, or a manifest in CSV or JSON Lines."
+KINDS_OF_INPUT = "INPUT is a recording, a folder, subtitles, a transcript, or a manifest in CSV or JSON Lines."
+TEXT_SUFFIXES = MANIFEST_SUFFIXES + SUFFIXES + DOCUMENT_SUFFIXES
+WAYS_ON = "Give the media's folder with --root, or go without them with --allow-missing."
 
 Rows = Iterable[str | Mapping[str, object]]
 Source = str | Path | Rows
@@ -73,6 +76,7 @@ class BasePredictor:
         self._transcriber = Transcriber(
             transcriber or self._trained_with or DEFAULT_TRANSCRIBER, language, device, FileMemo(None)
         )
+        self._language = language
         self._choices = [fold, seed, self._transcriber.name, language]
 
     def __enter__(self) -> Self:
@@ -124,9 +128,8 @@ class BasePredictor:
                 raise FpkdError("WebVTT is for one recording. For a folder, give --out a .csv, .jsonl or .html file.")
             if file and not call.explain:  # a journal never holds pictures of faces
                 rows = {m: [own.ids, xxhash.xxh3_128_hexdigest(own.values.tobytes())] for m, own in imports.items()}
-                options = digest(
-                    [self._run.record.model_dump(), self._choices, asdict(cutting), chosen, transcribe, rows]
-                )
+                flags = [transcribe, allow_missing]
+                options = digest([self._run.record.model_dump(), self._choices, asdict(cutting), chosen, flags, rows])
                 journal = Journal(file.with_name(f"{file.name}.unfinished"), options)
             labelled, failed = self._folder(path, journal, call)
             describe_unused_rows(imports, {turn.id for turn in labelled}, log)
@@ -139,6 +142,11 @@ class BasePredictor:
                 require_one_timeline(turns)
             describe_unused_rows(imports, {turn.id for turn in turns}, log)
             labelled = self._label(turns, call)
+            if path and _is_recording(path):
+                if problem := self._unheard(turns, labelled, call):
+                    raise FpkdError(f"Can't use {path}: {problem}")
+            elif problem := too_many_faults(self._absences(turns, labelled, call), len(turns)):
+                raise FpkdError(f"{problem}\n{WAYS_ON}")
 
         text_encoders = [origin.settings["model"] for origin in origins if origin.input == "text"]
         describe_languages((turn.transcribed_from for turn in labelled), self._transcriber.name, text_encoders, log)
@@ -157,21 +165,44 @@ class BasePredictor:
             self._run, self._encoders, turns, call.modalities, call.imports, call.memo, call.log, explain=call.explain
         )
 
+    def _absences(self, turns: Sequence[Turn], labelled: Sequence[PredictedTurn], call: _Call) -> list[Absence]:
+        """Those that count against going on."""
+        return [
+            Absence(turn.id, modality, Cause(cause), cause, clip.path)
+            for turn, found in zip(turns, labelled, strict=True)
+            for modality, cause in found.masked.items()
+            if not call.allow_missing and (clip := turn.clip(self._run.record.features[modality].input))
+        ]
+
+    def _unheard(self, turns: Sequence[Turn], labelled: Sequence[PredictedTurn], call: _Call) -> str | None:
+        """What to tell the user, if too many of one recording's turns could not be read from it."""
+        faults = [absence for absence in self._absences(turns, labelled, call) if absence.cause.is_file_fault]
+        if not too_many_faults(faults, len(turns)):
+            return None
+        return (
+            f"{len({fault.id for fault in faults}):,} of its {counted(len(turns), 'turn')} can't be read from it "
+            f"({faults[0].cause}). It may be damaged, or have another recording's subtitles. "
+            "To go on all the same, give --allow-missing."
+        )
+
     def _prepare(self, call: _Call, inputs: Container[str]) -> None:
         """So that a run that will be refused is refused before Whisper's work."""
         self._encoders.prepare([m for m in call.modalities if self._run.record.features[m].input in inputs])
 
     def _read(self, path: Path, cues: Path | None, root: Path | None, call: _Call) -> list[Turn]:
-        if path.suffix.lower() in subtitle_files.SUFFIXES:
+        if is_transcript(path) or path.suffix.lower() in DOCUMENT_SUFFIXES:
+            origin = read_transcript(path).origin
             if "text" not in call.inputs:
                 raise FpkdError(f"This run does not read text. Give it the recording, and --subtitles {path}.")
-            return subtitles_alone(path)
+            return [replace(turn, audio=None) if origin == "none" else turn for turn in subtitles_alone(path)]
         if path.suffix.lower() in MANIFEST_SUFFIXES:
             return self._filled(
                 _present(read_manifest(path, root, for_training=False, needs_inputs=not call.imports).turns, call), call
             )
+        if cues and (why := misfit(cues, path, call.log)):
+            raise FpkdError(f"Can't cut {path} by {cues}: {why}. Give SRT or WebVTT, or predict from either alone.")
         if not (cues or call.cutting.one_turn):
-            cues = subtitles_beside(path, call.log)
+            cues = subtitles_beside(path, self._language, call.log)
         turns, failed = self._cut([Recording(path.name, path.absolute(), cues)], call)
         if failed:
             advice = "" if path.suffix.lower() in MEDIA_SUFFIXES else f"\n{KINDS_OF_INPUT}"
@@ -196,9 +227,7 @@ class BasePredictor:
         return self._transcriber.fill(turns, Transcripts(None), call.memo, call.log)
 
     def _folder(self, folder: Path, journal: Journal, call: _Call) -> tuple[list[PredictedTurn], dict[str, str]]:
-        recordings = find_recordings(folder)
-        if call.cutting.one_turn:
-            recordings = [recording._replace(subtitles=None) for recording in recordings]
+        recordings = find_recordings(folder, self._language, call.log, paired=not call.cutting.one_turn)
         done = {r.name: before for r in recordings if (before := journal.recall(r)) is not None}
         if done:
             call.log.notice(f"Resuming: {counted(len(done), 'recording')} of {len(recordings):,} done before.")
@@ -207,13 +236,17 @@ class BasePredictor:
         with call.log.progress("recordings", len(left), "file") as bar:
             for chunk in chunks(left):
                 turns, faults = self._cut(chunk, call)
-                by_name = defaultdict(list)
-                for turn in self._label(turns, call):
-                    by_name[turn.dialogue].append(turn)
+                given, labelled = defaultdict(list), defaultdict(list)
+                for turn, found in zip(turns, self._label(turns, call), strict=True):
+                    given[turn.dialogue].append(turn)
+                    labelled[turn.dialogue].append(found)
                 for recording in chunk:
-                    if recording.name not in faults:
-                        done[recording.name] = by_name[recording.name]
-                        journal.add(recording, done[recording.name])
+                    name = recording.name
+                    if problem := self._unheard(given[name], labelled[name], call):
+                        faults[name] = problem
+                    if name not in faults:
+                        done[name] = labelled[name]
+                        journal.add(recording, done[name])
                 failed |= faults
                 bar.update(len(chunk))
         if not done:
@@ -226,8 +259,12 @@ def _path(given: str | Path) -> Path:
     return Path(given).expanduser()
 
 
+def _is_recording(path: Path) -> bool:
+    return not path.is_dir() and path.suffix.lower() not in TEXT_SUFFIXES
+
+
 def _present(turns: list[Turn], call: _Call) -> list[Turn]:
-    """As in `extract`, many missing files mean a wrong folder, and not turns without sound or face."""
+    """As in `extract`, many faulty files mean a wrong folder. Missing ones are known before any work is done."""
     absent = [
         Absence(turn.id, kind, Cause.MISSING_FILE, "", clip.path)
         for turn in turns
@@ -235,7 +272,7 @@ def _present(turns: list[Turn], call: _Call) -> list[Turn]:
         if (clip := turn.clip(kind)) and not os.path.isfile(clip.path)
     ]
     if not call.allow_missing and (problem := too_many_faults(absent, len(turns))):
-        raise FpkdError(f"{problem}\nGive the media's folder with --root, or go without them with --allow-missing.")
+        raise FpkdError(f"{problem}\n{WAYS_ON}")
     return turns
 
 
@@ -252,7 +289,7 @@ def _check_options(path: Path | None, cues: Path | None, cutting: Cutting) -> No
         if given and not (os.path.isfile(given) or os.path.isdir(given)):
             raise FpkdError(f"There is no file or folder {str(given)!r}.")
     is_folder = path is not None and path.is_dir()
-    is_recording = path and not is_folder and path.suffix.lower() not in MANIFEST_SUFFIXES + subtitle_files.SUFFIXES
+    is_recording = path is not None and _is_recording(path)
     if (cues or cutting.text) and not is_recording:
         raise FpkdError("--subtitles and --text are for one recording. In a folder, talk.srt goes with talk.mp4.")
     if cutting != Cutting() and not (is_recording or is_folder):
