@@ -221,6 +221,18 @@ def test_two_speakers_on_one_line(line, expected):
     assert [text for _, text in said(line)] == expected
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        'start\tend\ttext\n1000\t4000\t"Go, now\n4000\t6000\tplease."\n',
+        'Trip\n\n"start";"end";"text"\n"1000";"4000";"""Go,\nnow"\n4000;6000;"please."""\n;;\n',
+        json.dumps([{"start": 1, "end": 4, "text": '\x1b[32m"Go, now\0'}, {"start": 4, "end": 6, "text": 'please."'}]),
+    ],
+)
+def test_whispers_tables_also_as_other_programs_save_them(text):
+    assert read(text, "talk.txt") == [(1, 4, "", '"Go, now'), (4, 6, "", 'please."')]
+
+
 def test_otters_paragraphs():
     text = "Speaker 1  59:58  \n10:30\n\n59:59\nSee you at 10:30\n\nUnknown Speaker  1:00:02  \nBye.\n"
     assert read(text, "talk.txt") == [

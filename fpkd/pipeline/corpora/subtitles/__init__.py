@@ -5,12 +5,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ftfy.fixes import remove_control_chars, remove_terminal_escapes
-
 from fpkd.core.errors import FpkdError
 from fpkd.core.turns import INPUTS
 from fpkd.pipeline.corpora.subtitles import paragraphs, timed
-from fpkd.pipeline.corpora.subtitles.captions import Caption
+from fpkd.pipeline.corpora.subtitles.captions import Caption, printable
 from fpkd.pipeline.corpora.subtitles.repeats import unstaggered, without_repeats
 from fpkd.pipeline.corpora.subtitles.speakers import by_speaker
 from fpkd.pipeline.corpora.tables import read_text
@@ -69,7 +67,7 @@ def is_transcript(path: Path) -> bool:
 
 
 def _text(path: Path) -> str:
-    text = remove_control_chars(remove_terminal_escapes(re.sub(r"\r{0,3}\n|\r", "\n", read_text(path))))
+    text = printable(re.sub(r"\r{0,3}\n|\r", "\n", read_text(path)))
     return OWN_LABEL.sub(r"\1", text) if text.startswith(OWN_HEADER) else text
 
 

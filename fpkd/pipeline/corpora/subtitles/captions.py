@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
+from ftfy.fixes import remove_control_chars, remove_terminal_escapes
+
 VOICE = re.compile(r"<v(?:\.[^\s>]*)?\s+([^>\n]*)>", re.IGNORECASE)
 # Only tags that subtitles have, so that other words in angle brackets stay.
 MARKUP = re.compile(
@@ -39,6 +41,10 @@ class Caption(NamedTuple):
     @property
     def text(self) -> str:
         return " ".join(line.text for line in self.lines)
+
+
+def printable(text: str) -> str:
+    return remove_control_chars(remove_terminal_escapes(text))
 
 
 def _lines(source: str, voice: str) -> Iterator[Line]:

@@ -4,6 +4,9 @@ pysubs2 reads ASS. It also reads SRT and WebVTT, but takes notes and cue names f
 webvtt-py passes over every block that departs from the standard. So those are read here.
 """
 
+import contextlib
+import csv
+import io
 import itertools
 import json
 import re
@@ -16,7 +19,7 @@ import pysubs2
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from fpkd.core.errors import FpkdError
-from fpkd.pipeline.corpora.subtitles.captions import Caption
+from fpkd.pipeline.corpora.subtitles.captions import Caption, printable
 from fpkd.pipeline.corpora.tables import Faults, cell_of, parse_seconds
 
 TAGS = r"(?:\s*\{[^{}]*\})*"
@@ -31,6 +34,8 @@ UNPADDED = re.compile(r"(?:(?:0|[1-9]\d?):){2}(?:0|[1-9]\d?)\.(?:0|[1-9]\d{0,2})
 CUE_NUMBER = re.compile(r"\d+|[\da-f]{8}-[\da-f-]+(?:/[\d-]+)?")  # Teams gives each cue a UUID
 NOT_A_CUE = re.compile(r"NOTE(?:\s|$)|(?:STYLE|REGION)$|WEBVTT")
 WHISPER_COLUMNS = {"start", "end", "text"}
+WHISPER_HEADER = re.compile(r'(?:[ "]*(?:start|end|text|speaker)[ "]*(?:[\t;,]+|$)){3,4}', re.IGNORECASE)
+TITLE_LINES = 20
 SHORTEST_MILLISECONDS = 100  # a typical turn is longer than that, and shorter than as many seconds
 BACKWARDS = "this subtitle ends before it starts"
 
@@ -144,7 +149,9 @@ def read_json(path: Path, text: str) -> list[Caption]:
     faults, captions = Faults(path, unit="segment"), []
     for number, record in enumerate(json_segments(text) or [], 1):
         try:
-            words = {key: cell_of(value) for key, value in record.items() if key in ("text", "speaker") and value}
+            words = {
+                key: printable(cell_of(value)) for key, value in record.items() if key in ("text", "speaker") and value
+            }
             segment = Segment.model_validate(record | words)
         except ValidationError as error:
             faults.add(number, "its {} is absent or not valid", error.errors()[0]["loc"][0])
@@ -158,24 +165,31 @@ def read_json(path: Path, text: str) -> list[Caption]:
 
 def tsv_rows(text: str) -> dict[int, dict[str, str]] | None:
     """By line. None unless the columns are Whisper's, with times in milliseconds, as a manifest's are in seconds."""
-    header, _, body = text.lstrip().partition("\n")
-    names = [name.strip(' "').lower() for name in header.strip().split("\t")]
-    if set(names) - {"speaker"} != WHISPER_COLUMNS:
+    lines = text.split("\n", TITLE_LINES)
+    place = next((n for n, line in enumerate(lines[:TITLE_LINES]) if WHISPER_HEADER.fullmatch(line.strip())), None)
+    if place is None:
         return None
-    first = text[: text.index(header)].count("\n") + 2
+    separator = max("\t;,", key=lines[place].count)
+    names = [name.strip(' "') for name in lines[place].strip().lower().split(separator) if name]
+    body = "\n".join(lines[place + 1 :])
     rows = {
-        line: dict(zip(names, map(_unquoted, row.split("\t", len(names) - 1)), strict=False))
-        for line, row in enumerate(body.split("\n"), first)
-        if row.strip() and row != header
+        place + 1 + line: dict(zip(names, map(str.strip, cells), strict=False))
+        for line, cells in _cells(body, separator)
+        if any(map(str.strip, cells)) and cells != names
     }
     lengths = [span[1] - span[0] for row in rows.values() if (span := _milliseconds(row))]
-    return rows if 2 * len(lengths) > len(rows) and statistics.median(lengths) >= SHORTEST_MILLISECONDS else None
+    is_whispers = set(names) >= WHISPER_COLUMNS and 2 * len(lengths) > len(rows)
+    return rows if is_whispers and statistics.median(lengths) >= SHORTEST_MILLISECONDS else None
 
 
-def _unquoted(cell: str) -> str:
-    """Whisper quotes nothing, and a spreadsheet quotes a cell that has a comma or a quotation mark."""
-    match = re.fullmatch(r'"((?:[^"]|"")*)"', cell := cell.strip())
-    return match[1].replace('""', '"') if match and re.search(r'[,"]|^\d*$', match[1]) else cell
+def _cells(body: str, separator: str) -> list[tuple[int, list[str]]]:
+    """Whisper quotes nothing, so its rows may begin a quotation and leave it open. A spreadsheet's are proper CSV."""
+    with contextlib.suppress(csv.Error):
+        reader = csv.reader(io.StringIO(body), delimiter=separator, strict=True, skipinitialspace=True)
+        rows = [(reader.line_num, cells) for cells in reader]
+        if not any(re.search(r"\n\d+\t\d+\t", cell) for _, cells in rows for cell in cells):
+            return rows
+    return list(enumerate((row.split(separator) for row in body.split("\n")), 1))
 
 
 def _milliseconds(row: dict[str, str]) -> tuple[int, int] | None:
