@@ -206,7 +206,11 @@ def predict(
     run: Annotated[Path, Argument(help="A run folder.")],
     source: Annotated[Path, Argument(metavar="INPUT", help="A recording, a folder of them, a manifest or subtitles.")],
     subtitles: Annotated[
-        Path | None, Option(metavar="FILE", help="The recording's subtitles: SRT, WebVTT or ASS.")
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="The recording's subtitles or transcript: SRT, WebVTT, SBV, ASS, or a meeting tool's export.",
+        ),
     ] = None,
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Write the predictions to a .csv, .jsonl, .vtt or .html file.")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from fpkd.pipeline.corpora.columns import ColumnMap
 from fpkd.pipeline.imported import GivenByName
 from fpkd.prediction.outputs import FORMATS, OutputFormat, Prediction
 from fpkd.prediction.predictor import BasePredictor, Source
@@ -35,6 +36,7 @@ def predict(
     language: str | None = None,
     modalities: str | Iterable[str] | None = None,
     features: GivenByName | None = None,
+    columns: ColumnMap | None = None,
     root: str | Path | None = None,
     allow_missing: bool = False,
     fold: int | None = None,
@@ -58,6 +60,7 @@ def predict(
             transcribe=transcribe,
             modalities=modalities,
             features=features,
+            columns=columns,
             root=root,
             allow_missing=allow_missing,
             explain=explain,

@@ -32,12 +32,14 @@ def stored(folder):
     return np.array([[float(cell) for column, cell in row.items() if column.startswith("p_")] for row in rows])
 
 
-def test_the_cache_opens_whole_and_extract_reuses_all_of_it():
+def test_the_cache_opens_whole_and_extract_recomputes_only_what_is_decoded():
     assert fpkd.cache_verify("cache").faults == {}
     shapes = fpkd.cache_export("all.npz", cache="cache")["arrays"]
     assert [shapes[name] for name in ("text", "audio", "video")] == [[24, 4, 1536], [24, 7, 512], [24, 4, 16, 384]]
     result = fpkd.extract("talks.csv", name="talks", cache="cache", encoders="small")
-    assert result.reused == {"text": 23, "audio": 23, "video": 23}
+    assert result.reused == {"text": 23, "audio": 0, "video": 0}
+    assert fpkd.evaluate("runs/fpkd", "talks", cache="cache", out="again").test.turns
+    np.testing.assert_allclose(stored("again"), stored("runs/fpkd"), atol=0.02)
 
 
 @every_run

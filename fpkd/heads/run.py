@@ -132,7 +132,7 @@ class Run:
         attention: bool = False,
     ) -> Probabilities:
         """Predicts `targets`, which may differ by fold, or else every turn. All but `modalities` are hidden."""
-        from fpkd.core.devices import choose_device
+        from fpkd.core.devices import choose_device, needing_memory
         from fpkd.heads.data.batches import Dialogues
 
         records = [head.record for head in self.held] or self.record.heads
@@ -149,7 +149,8 @@ class Run:
             for batch in Dialogues(turns, readers, self.settings, choose_device(self.device)).batches(wanted):
                 rows = batch.turns[batch.is_target.cpu().numpy()]
                 for head in heads:
-                    output, seed = head.output(batch), seeds.index(head.record.seed)
+                    with needing_memory("prediction"):
+                        output, seed = head.output(batch), seeds.index(head.record.seed)
                     votes[seed, rows] += 1
                     for name, logits in [(None, output.logits), *((m, s.logits) for m, s in output.students.items())]:
                         sums[name][seed, rows] += head.probabilities(logits[batch.is_target], self.classes)

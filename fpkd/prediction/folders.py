@@ -15,13 +15,11 @@ from fpkd.core.errors import FpkdError
 from fpkd.core.files import digest
 from fpkd.core.log import Log, counted
 from fpkd.heads.predictions import PredictedTurn
+from fpkd.pipeline.corpora.clips import MEDIA_SUFFIXES
 from fpkd.prediction.outputs import json_line
 from fpkd.prediction.pairing import READ_SUFFIXES, UNREAD_SUFFIXES, Pairing
 from fpkd.prediction.recordings import Recording
 
-SOUND_SUFFIXES = ".aac .aif .aiff .amr .au .caf .flac .m4a .mka .mp3 .oga .ogg .opus .sph .wav .wma"
-VIDEO_SUFFIXES = ".3gp .avi .flv .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .ogv .ts .webm .wmv"
-MEDIA_SUFFIXES = frozenset(f"{SOUND_SUFFIXES} {VIDEO_SUFFIXES}".split())
 NOT_MEDIA_SUFFIXES = frozenset([*READ_SUFFIXES, *UNREAD_SUFFIXES, ".csv", ".html", ".jpg", ".jsonl", ".png"])
 LITTER = re.compile(r"\._.*|\.DS_Store|__MACOSX|Thumbs\.db|desktop\.ini")  # that file managers leave behind
 

@@ -14,19 +14,21 @@ from fpkd.cache.memo import FileMemo, Transcripts
 from fpkd.core.devices import describe_device
 from fpkd.core.errors import FpkdError, require_choice
 from fpkd.core.features import Cause
-from fpkd.core.files import digest
+from fpkd.core.files import digest, keeping_edits
 from fpkd.core.log import Log, counted
 from fpkd.core.modalities import Modality
 from fpkd.core.turns import INPUTS, Turn
 from fpkd.heads.predictions import PredictedTurn
 from fpkd.heads.run import Run
 from fpkd.pipeline.absences import Absence, too_many_faults
+from fpkd.pipeline.corpora.clips import MEDIA_SUFFIXES, SOUND_SUFFIXES
+from fpkd.pipeline.corpora.columns import ColumnMap, parse_columns
 from fpkd.pipeline.corpora.manifest import read_manifest, turns_of_rows
 from fpkd.pipeline.corpora.subtitles import DOCUMENT_SUFFIXES, SUFFIXES, is_transcript, read_transcript
 from fpkd.pipeline.imported import GivenByName, Imported
 from fpkd.pipeline.speech.transcription import DEFAULT_TRANSCRIBER, Transcriber, describe_languages
 from fpkd.prediction.features import RunEncoders, describe_unused_rows, imported_for
-from fpkd.prediction.folders import MEDIA_SUFFIXES, SOUND_SUFFIXES, Journal, chunks, find_recordings, subtitles_beside
+from fpkd.prediction.folders import Journal, chunks, find_recordings, subtitles_beside
 from fpkd.prediction.labelling import label_turns
 from fpkd.prediction.outputs import FORMATS, OutputFormat, Prediction, require_one_timeline
 from fpkd.prediction.pairing import misfit
@@ -47,6 +49,7 @@ class _Call:
     modalities: tuple[Modality, ...]
     inputs: set[str]  # that those modalities are made from
     imports: dict[Modality, Imported]
+    columns: dict[str, str]
     transcribe: bool | None
     allow_missing: bool
     explain: bool
@@ -99,6 +102,7 @@ class BasePredictor:
         transcribe: bool | None = None,
         modalities: str | Iterable[str] | None = None,
         features: GivenByName | None = None,
+        columns: ColumnMap | None = None,
         root: str | Path | None = None,
         allow_missing: bool = False,
         explain: bool = False,
@@ -113,7 +117,8 @@ class BasePredictor:
         path = _path(source) if isinstance(source, str | Path) else None
         cues, file, base = (_path(given) if given else None for given in (subtitles, out, root))
         cutting = Cutting(channels, one_turn or text is not None, text or "")
-        _check_options(path, cues, cutting)
+        named = parse_columns(columns)
+        _check_options(path, cues, cutting, bool(named))
         ending = file.suffix.lower() if file else ""
         inputs = {origin.input for origin in origins}
         if file:
@@ -121,7 +126,7 @@ class BasePredictor:
             self.formats[ending].require(file, [path, cues], "video" in inputs)
         imports = imported_for(self._run, features, chosen, log)
         explains = explain or bool(file and self.formats[ending].explains)
-        call = _Call(cutting, chosen, inputs, imports, transcribe, allow_missing, explains, log, FileMemo(None))
+        call = _Call(cutting, chosen, inputs, imports, named, transcribe, allow_missing, explains, log, FileMemo(None))
 
         failed: dict[str, str] = {}
         journal = Journal(None, None)
@@ -157,10 +162,16 @@ class BasePredictor:
             self._run.folder, self.classes, list(chosen), labelled, failed, call.log.notices, file, seconds
         )
         if file:
-            self.formats[ending].write(result, file)
+            self._write(result, file)
         if journal.path and not failed:
             journal.path.unlink(missing_ok=True)
         return result if explain else replace(result, turns=[replace(turn, explanation=None) for turn in labelled])
+
+    def _write(self, result: Prediction, file: Path) -> None:
+        with keeping_edits(file) as copy:
+            self.formats[file.suffix.lower()].write(result, file)
+        if copy:
+            result.notices.append(f"{file} may have been edited since fpkd wrote it, so it is kept as {copy.name}.")
 
     def _label(self, turns: Sequence[Turn], call: _Call) -> list[PredictedTurn]:
         return label_turns(
@@ -192,15 +203,16 @@ class BasePredictor:
         self._encoders.prepare([m for m in call.modalities if self._run.record.features[m].input in inputs])
 
     def _read(self, path: Path, cues: Path | None, root: Path | None, call: _Call) -> list[Turn]:
-        if is_transcript(path) or path.suffix.lower() in DOCUMENT_SUFFIXES:
+        if (is_transcript(path) and not call.columns) or path.suffix.lower() in DOCUMENT_SUFFIXES:
             origin = read_transcript(path).origin
             if "text" not in call.inputs:
                 raise FpkdError(f"This run does not read text. Give it the recording, and --subtitles {path}.")
             return [replace(turn, audio=None) if origin == "none" else turn for turn in subtitles_alone(path)]
         if path.suffix.lower() in MANIFEST_SUFFIXES:
-            return self._filled(
-                _present(read_manifest(path, root, for_training=False, needs_inputs=not call.imports).turns, call), call
-            )
+            corpus = read_manifest(path, root, columns=call.columns, for_training=False, needs_inputs=not call.imports)
+            for notice in corpus.notices:
+                call.log.notice(notice)
+            return self._filled(_present(corpus.turns, call), call)
         if cues and (why := misfit(cues, path, call.log)):
             raise FpkdError(f"Can't cut {path} by {cues}: {why}. Give SRT or WebVTT, or predict from either alone.")
         if not (cues or call.cutting.one_turn):
@@ -282,11 +294,17 @@ def _dialogue(source: Rows, root: Path | None, call: _Call) -> list[Turn]:
     """Rows that name no dialogue are one."""
     if isinstance(source, Mapping):
         raise FpkdError("Give a list of turns, even for one: [{'text': ...}].")
-    rows = [{"dialogue": "1", **({"text": row} if isinstance(row, str) else row)} for row in source]
-    return turns_of_rows(rows, root or Path.cwd(), needs_inputs=not call.imports)
+    rows = [{"text": row} if isinstance(row, str) else row for row in source]
+    notices: list[str] = []
+    turns = turns_of_rows(
+        rows, root or Path.cwd(), columns=call.columns, dialogue="1", needs_inputs=not call.imports, notices=notices
+    )
+    for notice in notices:
+        call.log.notice(notice)
+    return turns
 
 
-def _check_options(path: Path | None, cues: Path | None, cutting: Cutting) -> None:
+def _check_options(path: Path | None, cues: Path | None, cutting: Cutting, has_columns: bool) -> None:
     for given in (path, cues):
         if given and not (os.path.isfile(given) or os.path.isdir(given)):
             raise FpkdError(f"There is no file or folder {str(given)!r}.")
@@ -294,6 +312,8 @@ def _check_options(path: Path | None, cues: Path | None, cutting: Cutting) -> No
     is_recording = path is not None and _is_recording(path)
     if (cues or cutting.text) and not is_recording:
         raise FpkdError("--subtitles and --text are for one recording. In a folder, talk.srt goes with talk.mp4.")
+    if has_columns and path and path.suffix.lower() not in MANIFEST_SUFFIXES:
+        raise FpkdError("--column is for manifests, in CSV or JSON Lines.")
     if cutting != Cutting() and not (is_recording or is_folder):
         raise FpkdError("--one-turn and --channels are for recordings. A manifest has start, end and channel columns.")
     if cutting.one_turn and (cues or cutting.channels == "split"):

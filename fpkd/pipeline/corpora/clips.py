@@ -8,7 +8,7 @@ from fpkd.core.turns import Clip, Region
 from fpkd.pipeline.corpora.tables import Faults, Row, parse_seconds
 from fpkd.pipeline.limits import too_long
 
-SOUND_SUFFIXES = ".aac .aif .aiff .amr .flac .m4a .mka .mp3 .oga .ogg .opus .sph .wav .wma"
+SOUND_SUFFIXES = ".aac .aif .aiff .amr .au .caf .flac .m4a .mka .mp3 .oga .ogg .opus .sph .wav .wma"
 VIDEO_SUFFIXES = ".3gp .avi .flv .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .ogv .ts .webm .wmv"
 MEDIA_SUFFIXES = frozenset(f"{SOUND_SUFFIXES} {VIDEO_SUFFIXES}".split())
 

@@ -70,10 +70,14 @@ def turns_of_rows(
     base: Path,
     *,
     columns: ColumnMap | None = None,
+    dialogue: str | None = None,
     needs_inputs: bool = True,
     notices: list[str] | None = None,
 ) -> list[Turn]:
-    """One turn for each dictionary of a manifest's columns, checked as a manifest to predict is."""
+    """One turn for each dictionary of a manifest's columns, checked as a manifest to predict is.
+
+    Rows that have no key for their dialogue are in `dialogue`.
+    """
     faults, notices = Faults("these rows", unit="row"), [] if notices is None else notices
     cells = []
     for number, row in enumerate(rows, 1):
@@ -82,6 +86,8 @@ def turns_of_rows(
         else:
             faults.add(number, "this is a {}, not a dict such as {{'text': 'Hello.'}}", type(row).__name__)
     cells = _prepared(cells, base, parse_columns(columns), None, faults, notices)
+    if dialogue:
+        cells = [(number, {"dialogue": dialogue, **row}) for number, row in cells]
     turns = _turns(cells, base, None, faults, notices)
     faults.raise_any()
     if needs_inputs:

@@ -33,10 +33,11 @@ OFFLINE = "For an offline machine, run `fpkd extract --check` first on one that 
 Role = Input | Literal["transcriber"]
 
 # Raise a number with any change of code that changes the values from that input, so that they are recomputed.
+# Runs made under another `decoding` still predict: it changes what is read from a file, not what the features mean.
 CODE_VERSIONS = {
     "text": {"preprocessing": 1},
-    "audio": {"preprocessing": 2},
-    "video": {"preprocessing": 1, "tracker": 2},
+    "audio": {"preprocessing": 2, "decoding": 2},
+    "video": {"preprocessing": 1, "tracker": 2, "decoding": 2},
 }
 
 

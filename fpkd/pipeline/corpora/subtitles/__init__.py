@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from fpkd.core.errors import FpkdError
 from fpkd.core.turns import INPUTS
+from fpkd.pipeline.corpora.columns import may_mean
 from fpkd.pipeline.corpora.subtitles import paragraphs, timed
 from fpkd.pipeline.corpora.subtitles.captions import Caption, printable
 from fpkd.pipeline.corpora.subtitles.repeats import unstaggered, without_repeats
@@ -95,8 +96,9 @@ def _reader(text: str) -> Reader | None:
 
 def _is_header(row: str) -> bool:
     """Of a manifest, whose cells may look like anything. Words that follow a time or a name are none."""
-    cells = {cell.strip(' "').lower() for cell in SEPARATOR.split(row)}
-    return not re.match(r"\s*(?:\[|\d+:)", row) and not cells.isdisjoint([*INPUTS, "utterance", "id"])
+    cells = [cell.strip(' "').lower() for cell in SEPARATOR.split(row)]
+    named = not {*INPUTS, "utterance", "id"}.isdisjoint(cells) or sum(bool(may_mean(cell)) for cell in cells) > 1
+    return named and not re.match(r"\s*(?:\[|\d+:)", row)
 
 
 def _is_ass(text: str) -> bool:
