@@ -36,6 +36,7 @@ class Cause(StrEnum):
     TOO_SHORT = "too short"
     TOO_LARGE = "past a limit"
     SILENT = "silent"
+    NO_SPEECH = "no speech"
     NO_FACE = "no face"
     NOT_FINITE = "features overflowed"
     FORGOTTEN = "drew on a forgotten turn"

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fpkd.core.features import Absent
+
 SAMPLE_RATE = 16_000  # Hz
 MIN_SAMPLES = SAMPLE_RATE * 25 // 1000  # 25 ms, one frame of every speech encoder
 CROP_PIXELS = 224
@@ -27,3 +29,4 @@ class Survey(NamedTuple):
     has_picture: bool
     levels: NDArray[np.float32]  # [tracks, ticks]: the mix, then each channel of a stereo file; no tracks if no sound
     is_separate: bool  # whether its two channels hold different speakers
+    damage: Absent | None  # if it is cut short

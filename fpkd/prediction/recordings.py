@@ -90,6 +90,8 @@ def _turns(
 ) -> list[Turn]:
     if isinstance(survey, Absent):
         raise _UnusableError(f"{survey.cause}: {survey.detail}" if survey.detail else str(survey.cause))
+    if survey.damage:
+        log.notice(f"{recording.name} is damaged, as {survey.damage.detail}.")
     if cutting.channels == "split" and len(survey.levels) != 3:
         raise _UnusableError("--channels split needs sound with two channels")
     is_split = not cutting.one_turn and (

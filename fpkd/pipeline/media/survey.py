@@ -1,45 +1,39 @@
 """A first look at a recording: what it has, how long it is, and how loud it is when."""
 
-from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
-import av
 import numpy as np
-from numpy.typing import NDArray
 
 from fpkd.core.features import Absent, Cause
-from fpkd.pipeline.inputs import SAMPLE_RATE, Survey
-from fpkd.pipeline.media.channels import ChannelBalance
-from fpkd.pipeline.media.container import open_container
+from fpkd.pipeline.inputs import Survey
+from fpkd.pipeline.media.channels import ChannelBalance, heard
+from fpkd.pipeline.media.container import counted_seconds, cut_short, open_container, stated_seconds
 from fpkd.pipeline.media.frames import NO_PICTURE, picture_stream
-from fpkd.pipeline.media.sound import Block, no_sound, read_blocks
-from fpkd.pipeline.speech.activity import TICK_SAMPLES, levels_of
-
-STRETCH_SAMPLES = 10 * SAMPLE_RATE
+from fpkd.pipeline.media.headers import share_present
+from fpkd.pipeline.media.sound import Track, stretches
+from fpkd.pipeline.speech.activity import TICKS_A_SECOND, levels_of
 
 
 def survey(file: BinaryIO) -> Survey | Absent:
     with open_container(file) as container:
-        has_picture = picture_stream(container) != NO_PICTURE
-        seconds = (container.duration or 0) / av.time_base
-        if lack := no_sound(container):
+        has_picture, stated = picture_stream(container) != NO_PICTURE, stated_seconds(container)
+    with Track(file, balance := ChannelBalance()) as track:
+        if lack := track.lack:
             nothing = Absent(lack.cause, "it has no sound and no picture") if lack.cause is Cause.NO_STREAM else lack
-            return Survey(seconds, has_picture, np.zeros((0, 0), np.float32), False) if has_picture else nothing
-        balance = ChannelBalance()
-        channels: list[int | None] = [None, 1, 2] if container.streams.audio[0].codec_context.channels == 2 else [None]
-        levels = np.concatenate([levels_of(s) for s in _stretches(read_blocks(container, balance), channels)], axis=1)
-    heard = levels.shape[1] * TICK_SAMPLES / SAMPLE_RATE
-    return Survey(max(seconds, heard) if has_picture else heard, has_picture, levels, balance.is_separate)
+            return _silent_film(file) if has_picture else nothing
+        channels = [None, 1, 2] if track.channels == 2 else [None]
+        sounds = (np.stack([heard(blocks, channel) for channel in channels]) for blocks in stretches(track.blocks))
+        levels = np.concatenate([levels_of(sound) for sound in sounds], axis=1)
+        seconds = levels.shape[1] / TICKS_A_SECOND
+        damage = track.cut_short(seconds)
+    if has_picture:
+        seconds = max(seconds, stated if stated and abs(stated - seconds) < 1 else counted_seconds(file))
+    return Survey(seconds, has_picture, levels, balance.is_separate, damage)
 
 
-def _stretches(blocks: Iterable[Block], channels: list[int | None]) -> Iterator[NDArray[np.float32]]:
-    """`[channels, samples]`, each but the last a whole number of ticks long."""
-    held, count = [np.zeros((len(channels), 0), np.float32)], 0
-    for block in blocks:
-        held.append(np.stack([block.heard(channel) for channel in channels]))
-        count += len(block.samples)
-        if count >= STRETCH_SAMPLES:
-            whole, rest = np.split(np.concatenate(held, axis=1), [count - count % TICK_SAMPLES], axis=1)
-            yield whole
-            held, count = [rest], rest.shape[1]
-    yield np.concatenate(held, axis=1)
+def _silent_film(file: BinaryIO) -> Survey:
+    seconds, share = counted_seconds(file), share_present(file)
+    with open_container(file) as container:
+        picture = picture_stream(container)
+        damage = None if isinstance(picture, Absent) else cut_short(picture, seconds, share)
+    return Survey(seconds, True, np.zeros((0, 0), np.float32), False, damage)

@@ -6,18 +6,26 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fpkd.pipeline.inputs import SAMPLE_RATE
+from fpkd.pipeline.inputs import SAMPLE_RATE, Sound
 
 TICKS_A_SECOND = 50
 TICK_SAMPLES = SAMPLE_RATE // TICKS_A_SECOND
 
 FLOOR_POWER = 10 ** (-65 / 10)  # -65 dB of full scale
+QUIET_POWER = 10 ** (-90 / 10)  # a little above the rounding of 16-bit sound
 ABOVE_BACKGROUND = 10 ** (6 / 10)  # steady noise and hum never rise this far
 BACKGROUND_TICKS = 5 * TICKS_A_SECOND  # the background is the quietest tenth of such a stretch
 MIN_TICKS = TICKS_A_SECOND // 10  # less is a click
 MARGIN_TICKS = TICKS_A_SECOND // 5
 PAUSE_TICKS = 2 * TICKS_A_SECOND  # no turn runs across a pause this long
 WINDOW_TICKS = 29 * TICKS_A_SECOND  # with its margins, a window fits Whisper's 30 s
+
+SOFT_POWER = 10 ** (-45 / 10)  # a recording that never gets louder is soft throughout
+SOFTER = 10 ** (-30 / 10)  # than the loudest tick
+SOFT_ABOVE_BACKGROUND = 10 ** (12 / 10)
+SOFT_RANGE = 10 ** (6 / 10)  # over which syllables rise and fall, at the least
+MIN_SOFT_TICKS = TICKS_A_SECOND // 2
+RAISED_POWER = 10 ** (-25 / 10)
 
 Levels = NDArray[np.float32]  # [..., ticks], the power of each
 Activity = NDArray[np.bool_]  # [ticks]
@@ -38,8 +46,42 @@ def levels_of(sound: NDArray[np.float32]) -> Levels:
 def activity(levels: Levels) -> Activity:
     if not len(levels):
         return np.zeros(0, bool)
+    background = _background(levels)
+    active = levels > np.maximum(FLOOR_POWER, ABOVE_BACKGROUND * background)
+    for ticks in _soft_phrases(levels, background):
+        active[ticks] = True
+    return active
+
+
+def levelled(sound: Sound) -> Sound:
+    """With its soft phrases raised to an ordinary level, as Whisper passes over them beside loud ones."""
+    levels = levels_of(sound)
+    if not (len(levels) and (phrases := _soft_phrases(levels, _background(levels)))):
+        return sound
+    gains = np.ones(len(levels), np.float32)
+    for ticks in phrases:
+        gains[ticks[0] : ticks[-1] + 1] = max(1, np.sqrt(RAISED_POWER / levels[ticks].max()))
+    smooth = np.interp(np.arange(len(sound)) / TICK_SAMPLES - 0.5, np.arange(len(gains)), gains)
+    return np.asarray((sound - sound.mean()) * smooth, np.float32)
+
+
+def _background(levels: Levels) -> Levels:
     stretches = np.array_split(levels, max(1, len(levels) // BACKGROUND_TICKS))
-    return np.concatenate([s > max(FLOOR_POWER, ABOVE_BACKGROUND * float(np.quantile(s, 0.1))) for s in stretches])
+    return np.repeat([np.quantile(s, 0.1) for s in stretches], [len(s) for s in stretches])
+
+
+def _soft_phrases(levels: Levels, background: Levels) -> list[NDArray[np.intp]]:
+    """The ticks of each stretch that is far softer than the loudest, and yet rises and falls well above the noise."""
+    loud = (levels > SOFTER * levels.max()) & (levels.max() > SOFT_POWER)
+    near_loud = np.convolve(loud, np.ones(2 * MIN_TICKS + 1))[MIN_TICKS:-MIN_TICKS] > 0
+    ticks = np.flatnonzero(~near_loud & (levels > np.maximum(QUIET_POWER, SOFT_ABOVE_BACKGROUND * background)))
+    runs = np.split(ticks, np.flatnonzero(np.diff(ticks) > MARGIN_TICKS) + 1)
+    return [run for run in runs if len(run) >= MIN_SOFT_TICKS and _swells(levels[run[0] + 1 : run[-1]])]
+
+
+def _swells(levels: Levels) -> bool:
+    """Steady noise does not, nor does an echo, which only dies away."""
+    return bool((levels > SOFT_RANGE * np.minimum.accumulate(levels)).any())
 
 
 def trimmed(active: Activity, first: int, stop: int) -> Span | None:

@@ -23,6 +23,7 @@ from fpkd.pipeline.speech.activity import (
     Segment,
     Span,
     activity,
+    levelled,
     levels_of,
     trimmed,
     windows,
@@ -69,7 +70,7 @@ class Whisper:
             while len(queue) < size and (item := next(stream, None)):
                 active = activity(levels_of(item[1]))
                 if spans := windows(active):
-                    heard = _Recording(*item, active, len(spans))
+                    heard = _Recording(item[0], levelled(item[1]), active, len(spans))
                     queue += [(heard, span) for span in spans]
                 else:
                     yield item[0], []

@@ -1,14 +1,16 @@
 """A decoder process: takes one file's turns at a time, and sends back each turn's sound or face as it is ready."""
 
+import contextlib
 import errno
 import os
 import pickle
-import select
 import sys
 import threading
+import time
 from collections.abc import Iterator
 
 import av
+import psutil
 
 from fpkd.core.errors import FpkdError, internal_error
 from fpkd.core.features import Absent, Cause
@@ -17,7 +19,10 @@ from fpkd.pipeline.media.channels import ChannelBalance
 from fpkd.pipeline.media.frames import read_frames
 from fpkd.pipeline.media.sound import read_sounds
 from fpkd.pipeline.media.survey import survey
+from fpkd.pipeline.speech.voice import may_hold_voice
 from fpkd.pipeline.workers.decoding import READY, Decoded, Job, MixedSpeakers
+
+WATCH_SECONDS = 0.25
 
 
 def decode(job: Job, balance: ChannelBalance | None = None) -> Iterator[Decoded]:
@@ -42,7 +47,9 @@ def _read(job: Job, balance: ChannelBalance | None) -> Iterator[Decoded]:
             yield from ((key, survey(file)) for key in job.clips)
             return
         if job.frames is None:
-            yield from read_sounds(file, job.clips, balance)
+            for key, sound in read_sounds(file, job.clips, balance):
+                is_kept = isinstance(sound, Absent) or not job.needs_voice or may_hold_voice(sound)
+                yield key, sound if is_kept else Absent(Cause.NO_SPEECH, "it holds only tones, notes or steady noise")
             return
         from fpkd.pipeline.faces.speaker import face_strip  # sound needs no OpenCV
 
@@ -50,16 +57,18 @@ def _read(job: Job, balance: ChannelBalance | None) -> Iterator[Decoded]:
             yield key, pictures if isinstance(pictures, Absent) else face_strip(pictures)
 
 
-def _end_with_parent() -> None:
+def _end_with(parent: int) -> None:
     """A parent that is killed closes this process's input, which a decoder that hangs would never notice."""
-    closed = select.poll()
-    closed.register(sys.stdin, select.POLLHUP)
-    closed.poll()
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process = psutil.Process(parent)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:  # `wait` would outwait a zombie
+            time.sleep(WATCH_SECONDS)
     os._exit(1)
 
 
-def serve() -> None:
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+def serve(parent: int) -> None:
+    """`parent` is given, as on Windows a virtual environment's launcher stands between the two."""
+    threading.Thread(target=_end_with, args=[parent], daemon=True).start()
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     print(READY, end="", file=sys.stderr, flush=True)
     # A library's printing must not garble the replies, and mediapipe logs from C++, with no switch.
@@ -85,4 +94,4 @@ def serve() -> None:
 
 
 if __name__ == "__main__":
-    serve()
+    serve(int(sys.argv[1]))

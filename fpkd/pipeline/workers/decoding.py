@@ -36,6 +36,7 @@ class Job(NamedTuple):
     frames: int | None  # None for sound
     is_survey: bool = False
     is_retry: bool = False
+    needs_voice: bool = False  # then a turn's sound is absent if it can hold no speech
 
 
 class MixedSpeakers(NamedTuple):
@@ -49,7 +50,7 @@ def jobs_for(clips: Mapping[str, Clip], frames: int | None = None) -> list[Job]:
     by_file: dict[str, dict[str, Clip]] = defaultdict(dict)
     for key, clip in clips.items():
         by_file[clip.path][key] = clip
-    return [Job(path, own, frames) for path, own in by_file.items()]
+    return [Job(path, own, frames, needs_voice=True) for path, own in by_file.items()]
 
 
 def warn_of_mixed_speakers(files: Collection[str], log: Log) -> None:
@@ -142,12 +143,13 @@ class Decoders:
             self._processes.append(process)
             return process
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "fpkd.pipeline.workers.decoder"],
+            [sys.executable, "-P", "-m", "fpkd.pipeline.workers.decoder", str(os.getpid())],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,  # until it has started
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"},
             start_new_session=True,  # Ctrl-C is the parent's to handle
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # the same, on Windows
         )
         self._processes.append(process)
         assert process.stderr
@@ -158,7 +160,7 @@ class Decoders:
     def _run(self, process: Process, job: Job) -> bool:
         """Whether the process is fit for another job."""
         assert process.stdin
-        with contextlib.suppress(BrokenPipeError):  # the missing reply tells
+        with contextlib.suppress(OSError):  # a broken pipe, which is EINVAL on Windows; the missing reply tells
             pickle.dump(job, process.stdin)
             process.stdin.flush()
         left = dict(job.clips)
@@ -201,5 +203,5 @@ def _receive(process: Process) -> Decoded | MixedSpeakers | Absent | Exception:
 
 def _end(processes: list[Process]) -> None:
     while processes:
-        with contextlib.suppress(BrokenPipeError), processes.pop() as process:
+        with contextlib.suppress(OSError), processes.pop() as process:
             process.kill()

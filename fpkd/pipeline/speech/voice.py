@@ -1,0 +1,78 @@
+"""Telling sound that can hold no speech: tones, notes of fixed pitch and steady noise. In doubt, it is a voice."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from fpkd.pipeline.inputs import SAMPLE_RATE, Sound
+
+WINDOW, HOP = 1024, 256  # samples: 64 ms, every 16 ms
+TAPER = np.hanning(WINDOW).astype(np.float32)
+BINS = slice(4, 260)  # 60 Hz to 4 kHz
+BAND_BINS = 16  # over which noise is taken to be even
+PEAK_BINS = 4  # to either side of a partial
+PIECE_SAMPLES = 3 * SAMPLE_RATE // 2
+GLANCE_SAMPLES = 3 * SAMPLE_RATE // 10
+MIN_JUDGED_SAMPLES = 3 * SAMPLE_RATE // 4
+
+MAX_DEVIATION = 0.2  # of a steady partial from the course that its neighbours in time predict
+MIN_SHARE = 10 ** (-25 / 10)  # of a frame's power, for what is not steady to count
+ABOVE_NOISE = 10 ** (15 / 10)  # over a band's quietest fifth; noise itself hardly ever gets there
+MIN_FRAMES = 8  # in a row; the change from one note to the next upsets fewer
+
+MIN_OVERTONES = 0.02  # of a hum's power
+SWELL = 1.05  # the least change of power from one frame to the next
+MIN_LIKENESS = 0.5  # the cosine of two frames' spectra on one pitch
+
+
+class _Frames(NamedTuple):
+    """Each is [frames, bins]."""
+
+    spectra: NDArray[np.complex64]
+    power: NDArray[np.float32]
+    others: NDArray[np.bool_]  # all but the strongest partial, which alone is a whistle or a siren, however it moves
+
+
+def may_hold_voice(sound: Sound) -> bool:
+    """A glance at its loudest moment settles most speech."""
+    if len(sound) < MIN_JUDGED_SAMPLES:
+        return True
+    first = min(max(0, int(sound.argmax()) - GLANCE_SAMPLES // 2), len(sound) - GLANCE_SAMPLES)
+    if _wavers(_frames(sound[first : first + GLANCE_SAMPLES])):
+        return True
+    starts = range(0, len(sound) - PIECE_SAMPLES, PIECE_SAMPLES // 2)
+    pieces = [*(sound[start : start + PIECE_SAMPLES] for start in starts), sound[-PIECE_SAMPLES:]]
+    return any(_wavers(frames) or _is_hummed(frames) for frames in map(_frames, pieces))
+
+
+def _frames(sound: Sound) -> _Frames:
+    spectra = np.fft.rfft(sliding_window_view(sound, WINDOW)[::HOP] * TAPER)[:, BINS].astype(np.complex64)
+    power = np.abs(spectra) ** 2
+    return _Frames(spectra, power, np.abs(np.arange(power.shape[1]) - power.argmax(1, keepdims=True)) > PEAK_BINS)
+
+
+def _wavers(frames: _Frames) -> bool:
+    """A partial of fixed pitch, held or dying away, changes by the same factor from each frame to the next."""
+    spectra, power, others = frames
+    outer, inner = spectra[:-2] * spectra[2:], spectra[1:-1] ** 2
+    is_unsteady = np.abs(outer - inner) > MAX_DEVIATION * (np.abs(outer) + power[1:-1])
+    bands = power.T.reshape(power.shape[1] // BAND_BINS, -1)
+    noise = np.partition(bands, fifth := bands.shape[1] // 5)[:, fifth].repeat(BAND_BINS)
+    unsteady = power[1:-1] * (is_unsteady & (others & (power > ABOVE_NOISE * noise))[1:-1])
+    counts = unsteady.sum(1) > MIN_SHARE * power[1:-1].sum(1)
+    return bool(np.convolve(counts, np.ones(MIN_FRAMES)).max() == MIN_FRAMES)
+
+
+def _is_hummed(frames: _Frames) -> bool:
+    """A pitch with overtones, which swells and fades as syllables do, and leaps once at most."""
+    level = frames.power.sum(1)
+    loud = level > level.max() / 10
+    if loud.all() or (frames.power * frames.others)[loud].sum() <= MIN_OVERTONES * level[loud].sum():
+        return False
+    before, after = level[:-1][loud[1:]], level[1:][loud[1:]]
+    changing = min((after > SWELL * before).sum(), (before > SWELL * after).sum())
+    shapes = np.sqrt(frames.power[loud] / level[loud, None])
+    leaps = (shapes[1:] * shapes[:-1]).sum(1) < MIN_LIKENESS
+    return bool(changing > len(after) / 4 and leaps.sum() <= 1)
