@@ -79,6 +79,15 @@ def test_each_side_of_a_call_is_heard_alone(predictor, speech):
     assert "Mixed to mono" in predictor.predict("call.wav", one_turn=True, modalities="text").notices[0]
 
 
+@pytest.mark.parametrize("decibels", [35, 50])
+def test_a_soft_speaker_is_heard_beside_a_loud_one(predictor, speech, decibels):
+    loud, soft = placed(14, (0, speech[0]), (7, speech[0])), placed(14, (3, speech[1]), (10, speech[1]))
+    sound = 0.9 * loud / loud.max() + 0.9 * soft / soft.max() * 10 ** (-decibels / 20)
+    soundfile.write("talk.wav", sound, RATE)
+    turns = predictor.predict("talk.wav").turns
+    assert [("sitting" in turn.text, "audio" in turn.modalities) for turn in turns] == [(False, True), (True, True)] * 2
+
+
 def test_silence_and_noise_give_no_words(predictor):
     noise = np.random.default_rng(0).normal(0, 0.05, 6 * RATE)
     bursts = noise * (np.sin(np.arange(len(noise)) / 3000) > 0)

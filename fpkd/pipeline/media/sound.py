@@ -152,7 +152,7 @@ def _has_activity(file: BinaryIO, index: int) -> bool:
 
 def stretches(blocks: Iterable[Block]) -> Iterator[list[Block]]:
     """Each but the last a whole number of ticks long."""
-    held, count = [], 0
+    held, count = list[Block](), 0
     for samples, downmix in blocks:
         if (count := count + len(samples)) >= STRETCH_SAMPLES:
             count -= STRETCH_SAMPLES

@@ -21,9 +21,10 @@ PAUSE_TICKS = 2 * TICKS_A_SECOND  # no turn runs across a pause this long
 WINDOW_TICKS = 29 * TICKS_A_SECOND  # with its margins, a window fits Whisper's 30 s
 
 SOFT_POWER = 10 ** (-45 / 10)  # a recording that never gets louder is soft throughout
-SOFTER = 10 ** (-30 / 10)  # than the loudest tick
+SOFTER = 10 ** (-25 / 10)  # than the loudest tick
 SOFT_ABOVE_BACKGROUND = 10 ** (12 / 10)
-SOFT_RANGE = 10 ** (6 / 10)  # over which syllables rise and fall, at the least
+SYLLABLE = 10 ** (3 / 10)  # by which one rises above a phrase's median, and falls below it
+MIN_SYLLABLES = 2
 MIN_SOFT_TICKS = TICKS_A_SECOND // 2
 RAISED_POWER = 10 ** (-25 / 10)
 
@@ -65,6 +66,24 @@ def levelled(sound: Sound) -> Sound:
     return np.asarray((sound - sound.mean()) * smooth, np.float32)
 
 
+def level_changes(levels: Levels) -> list[int]:
+    """A tick in each pause between a soft phrase and loud speech. Whisper times them badly in one window."""
+    if not (len(levels) and (phrases := _soft_phrases(levels, _background(levels)))):
+        return []
+    loud, sounding = _loud(levels), np.flatnonzero(activity(levels))
+    ticks = np.union1d(np.flatnonzero(loud), np.concatenate(phrases))
+    cuts = []
+    for change in np.flatnonzero(np.diff(loud[ticks])):
+        between = sounding[(sounding >= ticks[change]) & (sounding <= ticks[change + 1])]
+        if (pauses := np.diff(between)).max(initial=0) > MARGIN_TICKS:
+            cuts.append(int(between[pauses.argmax()] + pauses.max() // 2))
+    return cuts
+
+
+def _loud(levels: Levels) -> Activity:
+    return np.asarray((levels > SOFTER * levels.max()) & (levels.max() > SOFT_POWER))
+
+
 def _background(levels: Levels) -> Levels:
     stretches = np.array_split(levels, max(1, len(levels) // BACKGROUND_TICKS))
     return np.repeat([np.quantile(s, 0.1) for s in stretches], [len(s) for s in stretches])
@@ -72,16 +91,17 @@ def _background(levels: Levels) -> Levels:
 
 def _soft_phrases(levels: Levels, background: Levels) -> list[NDArray[np.intp]]:
     """The ticks of each stretch that is far softer than the loudest, and yet rises and falls well above the noise."""
-    loud = (levels > SOFTER * levels.max()) & (levels.max() > SOFT_POWER)
-    near_loud = np.convolve(loud, np.ones(2 * MIN_TICKS + 1))[MIN_TICKS:-MIN_TICKS] > 0
+    near_loud = np.convolve(_loud(levels), np.ones(2 * MIN_TICKS + 1))[MIN_TICKS:-MIN_TICKS] > 0
     ticks = np.flatnonzero(~near_loud & (levels > np.maximum(QUIET_POWER, SOFT_ABOVE_BACKGROUND * background)))
     runs = np.split(ticks, np.flatnonzero(np.diff(ticks) > MARGIN_TICKS) + 1)
-    return [run for run in runs if len(run) >= MIN_SOFT_TICKS and _swells(levels[run[0] + 1 : run[-1]])]
+    return [run for run in runs if len(run) >= MIN_SOFT_TICKS and _syllables(levels[run[0] : run[-1]]) >= MIN_SYLLABLES]
 
 
-def _swells(levels: Levels) -> bool:
-    """Steady noise does not, nor does an echo, which only dies away."""
-    return bool((levels > SOFT_RANGE * np.minimum.accumulate(levels)).any())
+def _syllables(levels: Levels) -> int:
+    """Counts the rises from well below the median to well above. Steady noise and an echo have none, a breath one."""
+    middle = np.median(levels)
+    is_high = levels[(levels > SYLLABLE * middle) | (levels < middle / SYLLABLE)] > middle
+    return int((is_high[1:] & ~is_high[:-1]).sum())
 
 
 def trimmed(active: Activity, first: int, stop: int) -> Span | None:

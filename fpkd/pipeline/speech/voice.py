@@ -19,7 +19,7 @@ MIN_JUDGED_SAMPLES = 3 * SAMPLE_RATE // 4
 
 MAX_DEVIATION = 0.2  # of a steady partial from the course that its neighbours in time predict
 MIN_SHARE = 10 ** (-25 / 10)  # of a frame's power, for what is not steady to count
-ABOVE_NOISE = 10 ** (15 / 10)  # over a band's quietest fifth; noise itself hardly ever gets there
+ABOVE_NOISE = 10 ** (14 / 10)  # over a band's quietest fifth; noise itself hardly ever gets there
 MIN_FRAMES = 8  # in a row; the change from one note to the next upsets fewer
 
 MIN_OVERTONES = 0.02  # of a hum's power
@@ -75,4 +75,4 @@ def _is_hummed(frames: _Frames) -> bool:
     changing = min((after > SWELL * before).sum(), (before > SWELL * after).sum())
     shapes = np.sqrt(frames.power[loud] / level[loud, None])
     leaps = (shapes[1:] * shapes[:-1]).sum(1) < MIN_LIKENESS
-    return bool(changing > len(after) / 4 and leaps.sum() <= 1)
+    return bool(changing > len(after) / 6 and leaps.sum() <= 1)

@@ -23,6 +23,7 @@ from fpkd.pipeline.speech.activity import (
     Segment,
     Span,
     activity,
+    level_changes,
     levelled,
     levels_of,
     trimmed,
@@ -68,8 +69,9 @@ class Whisper:
         forward = WithinMemory(self._windows, lambda _: 1)
         while True:
             while len(queue) < size and (item := next(stream, None)):
-                active = activity(levels_of(item[1]))
-                if spans := windows(active):
+                active = activity(levels := levels_of(item[1]))
+                sections = itertools.pairwise([0, *level_changes(levels), len(active)])
+                if spans := [(at + a, at + b) for at, stop in sections for a, b in windows(active[at:stop])]:
                     heard = _Recording(item[0], levelled(item[1]), active, len(spans))
                     queue += [(heard, span) for span in spans]
                 else:

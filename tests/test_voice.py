@@ -1,0 +1,74 @@
+"""Tones, notes and steady noise get no emotion, and a voice never loses its sound."""
+
+import numpy as np
+import pytest
+import soundfile
+from support.media import hum
+
+import fpkd
+from fpkd.pipeline.speech.activity import activity, level_changes, levelled, levels_of
+from fpkd.pipeline.speech.voice import may_hold_voice
+from fpkd.synthetic.voices import MANNERS, voice
+
+RATE = 16000
+TIME = np.arange(3 * RATE) / RATE
+TUNE = (262, 330, 392, 523, 440, 349, 392, 392)
+NOISE = np.random.default_rng(0).normal(0, 0.05, len(TIME))
+
+
+def note(pitch, seconds, decay=0):
+    time = TIME[: round(seconds * RATE)]
+    return np.exp(-decay * time) * sum(0.2 / n * np.sin(2 * np.pi * n * pitch * time) for n in (1, 2, 3))
+
+
+SOUNDS = {
+    "tone": 0.3 * np.sin(2 * np.pi * 440 * TIME),
+    "buzz in hiss": note(100, 3) + NOISE / 5,
+    "siren": 0.3 * np.sin(2 * np.pi * 800 * TIME + 200 * np.sin(2 * np.pi * TIME)),
+    "beeps": np.sin(2 * np.pi * 1000 * TIME) * (TIME % 0.4 < 0.2) / 4,
+    "plucked": np.concatenate([note(pitch, 0.4, 5) for pitch in TUNE]),
+    "bowed": np.concatenate([note(pitch, 0.25) * np.hanning(RATE // 4) for pitch in TUNE]),
+    "chords": np.concatenate([note(p, 0.5) + note(1.26 * p, 0.5) + note(1.5 * p, 0.5) for p in TUNE]) / 2,
+    "noise": NOISE,
+}
+
+
+@pytest.mark.parametrize("name", SOUNDS)
+def test_these_hold_no_voice(name):
+    assert not may_hold_voice(SOUNDS[name].astype(np.float32))
+
+
+@pytest.mark.parametrize("emotion", MANNERS)
+def test_a_hum_is_a_voice(emotion):
+    rng = np.random.default_rng(0)
+    for seconds in (0.1, 0.75, 0.9, 1.2, 5):
+        assert all(may_hold_voice(voice(emotion, seconds, pitch, rng)) for pitch in range(100, 260, 10))
+
+
+@pytest.mark.parametrize("name", SOUNDS)
+def test_speech_is_kept_under_any_of_them(real_data, name):
+    for path in sorted((real_data / "ravdess" / "clips").iterdir())[::40]:
+        speech = soundfile.read(path)[0]
+        behind = np.resize(SOUNDS[name], len(speech)) * speech.std() / SOUNDS[name].std()
+        assert may_hold_voice((speech + behind).astype(np.float32)), path.name
+
+
+def test_a_tone_gets_no_emotion(trained):
+    soundfile.write("tone.flac", SOUNDS["tone"], RATE)
+    with fpkd.Predictor(trained[0]) as predictor:
+        (turn,) = predictor.predict("tone.flac", modalities="audio").turns
+    assert (turn.emotion, turn.masked) == (None, {"audio": "no speech"})
+
+
+def test_a_soft_phrase_is_found_raised_and_set_apart():
+    pause = np.zeros(RATE, np.float32)
+    sound = np.r_[hum(2, "ang"), pause, hum(2) / 300, pause]
+    assert activity(levels_of(sound))[150:250].mean() > 0.5
+    assert levelled(sound)[3 * RATE : 5 * RATE].std() > sound[: 2 * RATE].std() / 10
+    assert level_changes(levels_of(sound)) == [pytest.approx(125, abs=10)]
+
+
+def test_soft_noise_is_not_raised():
+    sound = np.r_[hum(2, "ang"), np.zeros(RATE), NOISE / 200].astype(np.float32)
+    assert levelled(sound) is sound
+    assert not activity(levels_of(sound))[100:].any()
