@@ -16,6 +16,7 @@ MIN_SAMPLES_EACH = SAMPLE_RATE // 2
 MIN_SHARE_APART = 0.5
 
 CANCELLED = 10 ** (-6 / 10)  # of the power that the mix would have with its channels in phase
+PHASE_STEP = 7  # one sample in so many is enough to tell the phase by
 OPPOSED = -0.5  # a correlation
 AHEAD = 10 ** (6 / 10)  # by which a channel outside the mix must be louder than all in it
 MIN_TICKS_AHEAD = TICKS_A_SECOND // 5
@@ -43,13 +44,13 @@ def heard(blocks: Iterable[Block], channel: int | None = None) -> Sound:
 
 def _better_weights(blocks: list[Block]) -> Sound | None:
     """Only where the usual ones would lose speech: its channels cancel, or it is in one that they leave out."""
-    channels = np.concatenate([block.samples.T for block in blocks], axis=1, dtype=np.float32)
-    if channels.shape[1] < TICK_SAMPLES or not np.isfinite(channels.sum()):
+    samples = np.concatenate([block.samples for block in blocks])
+    usual = np.minimum(blocks[0].downmix, blocks[-1].downmix)
+    channels = samples[:: PHASE_STEP if usual.all() else 1].T.copy()
+    if len(samples) < TICK_SAMPLES or not np.isfinite(channels.sum()):
         return None
-    channels = np.ascontiguousarray(channels)
     channels -= channels.mean(1, keepdims=True)
     products = channels @ channels.T
-    usual = np.min([blocks[0].downmix, blocks[-1].downmix], 0)
     if not usual.all() and (microphones := _microphones(channels, usual > 0)) is not None:
         weights = _in_phase(microphones.astype(np.float32), products)
         loudest = levels_of(channels[microphones]).max(0).sum() * TICK_SAMPLES
