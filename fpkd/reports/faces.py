@@ -52,7 +52,7 @@ def faces(
         raise FpkdError(
             f"{corpus.source.path} has no faces to show: {corpus.absent.get('video', 'no turn has a video')}."
         )
-    require_face_support()
+    require_face_support("The other commands work without faces.")
 
     chosen = [filmed[place] for place in np.linspace(0, len(filmed) - 1, min(turns, len(filmed))).round().astype(int)]
     strips: dict[int, Strip] = {}

@@ -32,7 +32,7 @@ def demo(
     folder: str | Path = "fpkd-demo", *, encoders: str | Path = "small", device: str = "auto", quiet: bool = False
 ) -> DemoResult:
     """Keeps its corpus, cache and runs in `folder`, and reuses the first two when run again."""
-    require_face_support()
+    require_face_support("The demo needs faces. The other commands work without them.")
     from fpkd.synthetic.conversation import write_conversation  # these draw with OpenCV
     from fpkd.synthetic.iemocap import write_iemocap
 

@@ -66,13 +66,13 @@ def _solutions() -> Any:
     return solutions
 
 
-def require_face_support() -> None:
+def require_face_support(otherwise: str = WITHOUT_FACES) -> None:
     if importlib.util.find_spec("mediapipe") is None:
         raise FpkdError(
             f"Faces need mediapipe {MEDIAPIPE_VERSION}, which is not installed. It exists only for Python 3.11 and "
             "3.12, on macOS and on x86-64 Linux and Windows. "
             f"This is Python {platform.python_version()} on {platform.machine()} {platform.system()}.\n"
-            f"On one of those, run: pip install mediapipe=={MEDIAPIPE_VERSION}\n{WITHOUT_FACES}"
+            f"On one of those, run: pip install mediapipe=={MEDIAPIPE_VERSION}\n{otherwise}"
         )
     try:
         import cv2  # noqa: F401
@@ -80,5 +80,5 @@ def require_face_support() -> None:
         raise FpkdError(
             f"OpenCV can't start: {error}\nIt needs libGL and GLib. With root: apt-get install libgl1 libglib2.0-0\n"
             "Without: conda install -c conda-forge libgl glib, then add that environment's lib/ to LD_LIBRARY_PATH.\n"
-            + WITHOUT_FACES
+            + otherwise
         ) from error

@@ -37,7 +37,8 @@ def decode(job: Job, balance: ChannelBalance | None = None) -> Iterator[Decoded]
     except (av.FFmpegError, OSError) as error:
         # The system's errors, such as a network disk's, may pass. EINVAL is FFmpeg seeking outside a file cut short.
         is_content = isinstance(error, av.FFmpegError) or error.errno == errno.EINVAL
-        failure = Absent(Cause.CORRUPT if is_content else Cause.UNREADABLE, str(error.strerror))
+        is_lasting = is_content and not isinstance(error, MemoryError)
+        failure = Absent(Cause.CORRUPT if is_lasting else Cause.UNREADABLE, str(error.strerror))
         yield from ((key, failure) for key in left)
 
 
