@@ -123,7 +123,7 @@ def test_a_files_length_is_remembered_until_it_changes(tmp_path):
     soundfile.write("a.wav", hum(3), 16000)
     read("audio,start,end", "a.wav,2,3")
     read_with(memo := FileMemo(tmp_path / "memo.json"))
-    assert memo.recall(tmp_path / "a.wav", "extent", pytest.fail) == (3, 1)
+    assert memo.recall(tmp_path / "a.wav", "stated extent", pytest.fail) == (3, 1)
     soundfile.write("a.wav", hum(1), 16000)
     with pytest.raises(FpkdError, match="past the end"):
         read_with(memo)

@@ -61,9 +61,9 @@ def check_files(turns: Mapping[int, Turn], memo: FileMemo | None, faults: Faults
         for clip in {clip.path: clip for clip in (turn.video, turn.audio) if clip}.values():
             if not (clip.start or clip.end or clip.channel):
                 continue
-            seconds, channels = known(clip.path, "extent") or (None, None)
+            seconds, channels = known(clip.path, "stated extent") or (None, None)
             needed = max(clip.start, (clip.end or 0) - END_SLACK_SECONDS)
-            if seconds and needed > seconds and needed > (seconds := known(clip.path, "length") or math.inf):
+            if seconds and needed > seconds and needed > (seconds := known(clip.path, "counted length") or math.inf):
                 edge, time = ("starts", clip.start) if clip.start > seconds else ("ends", clip.end)
                 kind = "this turn {} at {:g} s, past the end of {} ({:.2f} s); times are in seconds from its beginning"
                 faults.add(line, kind, edge, time, Path(clip.path), seconds)
@@ -72,7 +72,7 @@ def check_files(turns: Mapping[int, Turn], memo: FileMemo | None, faults: Faults
 
 
 def fact_of(path: str, fact: str, memo: FileMemo | None) -> Any:
-    """Its "extent" or its "length". None for a file that can't be read."""
+    """Its "stated extent" or its "counted length". None for a file that can't be read."""
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return None
     return memo.recall(path, fact, lambda _: _find(path, fact)) if memo else _find(path, fact)
@@ -81,7 +81,7 @@ def fact_of(path: str, fact: str, memo: FileMemo | None) -> Any:
 def _find(path: str, fact: str) -> object:
     from fpkd.pipeline.media.container import extent, sure_duration  # an unchanged rerun never imports PyAV
 
-    return extent(path) if fact == "extent" else sure_duration(path)
+    return extent(path) if fact == "stated extent" else sure_duration(path)
 
 
 def check_splits(turns: Mapping[int, Turn], faults: Faults) -> None:

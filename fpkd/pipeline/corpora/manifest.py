@@ -110,7 +110,7 @@ def _prepared(
     def seconds_of(cell: str) -> float | None:
         if not os.path.isfile(path := local_path(cell, folder)):
             return None
-        return (checks.fact_of(path, "extent", memo) or [0])[0] or 0
+        return (checks.fact_of(path, "stated extent", memo) or [0])[0] or 0
 
     rows = without_summaries(rows, notices)
     finder = ColumnFinder(rows, str(faults.table), notices, seconds_of)

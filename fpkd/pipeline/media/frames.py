@@ -17,6 +17,7 @@ from fpkd.core.turns import Clip, Region
 from fpkd.pipeline.inputs import Picture
 from fpkd.pipeline.limits import MAX_FRAME_PIXELS, too_long
 from fpkd.pipeline.media.container import DECODER_OPTIONS, cut_short, open_container, origin, packets_of, past_the_end
+from fpkd.pipeline.media.headers import share_present
 from fpkd.pipeline.media.pictures import picture_of
 
 MAX_REORDERED = 16  # frames that may be stored after a key frame and shown before it
@@ -46,6 +47,7 @@ def read_frames(
     file: BinaryIO, clips: Mapping[str, Clip], count: int
 ) -> Iterator[tuple[str, list[Picture | None] | Absent]]:
     """Upright RGB pictures, None where a frame is damaged. Holds only the frames of turns that are under way."""
+    share = share_present(file)
     with contextlib.ExitStack() as opened:
         container = opened.enter_context(open_container(file))
         stream = picture_stream(container)
@@ -55,7 +57,7 @@ def read_frames(
         # The packets are gone through twice. A short clip's are kept, as opening it again would decode a frame.
         kept = list(_packets(stream)) if 0 < (container.size or 0) <= MAX_KEPT_BYTES else []
         timeline = _timeline(container, stream, kept or _packets(stream))
-        damage = cut_short(stream, timeline.end if timeline else 0)
+        damage = cut_short(stream, timeline.end if timeline else 0, share)
         if timeline is None:
             yield from ((key, damage or NO_PICTURE) for key in clips)
             return
