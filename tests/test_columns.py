@@ -109,6 +109,8 @@ def test_the_names_of_splits():
         ("你好", "gbk"),
         ("Dziękuję, że jesteś", "cp1250"),
         ("Καλημέρα", "cp1253"),
+        ("Beni yalnız bırak.", "cp1254"),  # noqa: RUF001
+        ("I\u2019m at the café.", "mac_roman"),
     ],
 )
 def test_a_few_words_in_another_encoding_are_refused(words, encoding):
@@ -131,7 +133,9 @@ def test_spellings_of_one_number_are_one_class():
     assert labels("0.0", "0", "1", "01", "1,0", "-1.00") == ["0", "0", "1", "1", "1", "-1.00"]
 
 
-@pytest.mark.parametrize("stray", ["joy?", "(joy)", "maybe joy", "-", "?", "TBD", "#VALUE!", "joy/anger", "anger, joy"])
+@pytest.mark.parametrize(
+    "stray", ["joy?", "(joy)", "maybe joy", "-", "?", "n.a.", "TBD", "#VALUE!", "joy/anger", "anger, joy"]
+)
 def test_a_doubt_or_a_placeholder_is_no_class(stray):
     assert labels("joy", stray, "anger") == ["joy", None, "anger"]
     assert f"{stray!r} (line 3)" in read_manifest(Path("m.csv")).notices[0]
@@ -175,3 +179,44 @@ def test_only_corrected_predictions_are_labels_and_corrections_are_never_lost(tr
     assert [turn.label for turn in read_manifest(out).turns] == [None, "awe"]
     assert kept.name in predict().notices[-1]
     assert kept.read_text() == corrected != out.read_text()
+
+
+def test_predictions_under_another_header_are_no_labels_either():
+    header, rows = "text,{},confidence,p_anger,p_joy", ["Oh.,joy,0.8,0.2,0.8", "No.,joy,0.7,0.7,0.3"]
+    for name in ("label", "emotion_label"):
+        assert [turn.label for turn in read(header.format(name), *rows).turns] == [None, "joy"]
+    assert read("text,label,emotion,confidence,p_anger,p_joy", "Oh.,joy,joy,0.8,0.2,0.8").turns[0].label == "joy"
+
+
+@pytest.mark.parametrize("times", ["Begin Time - ss.msec,End Time - ss.msec", "Timecode In,Timecode Out"])
+def test_the_times_of_annotation_and_editing_tools_are_read(times):
+    assert [turn.audio.end for turn in read(f"audio,{times}", "a.wav,0,1", "a.wav,1,2.5").turns] == [1, 2.5]
+
+
+def test_rows_that_share_a_file_are_refused_if_unknown_columns_may_be_their_times():
+    lines = ["audio,Beginn,Ende", "a.wav,0,1", "a.wav,1,2.5"]
+    with pytest.raises(FpkdError, match="give --column start=Beginn --column end=Ende"):
+        read(*lines)
+    assert read(*lines, columns=["start=Beginn", "end=Ende"]).turns[1].audio.start == 1
+    assert read(*lines, columns="start=").turns[1].audio.end is None
+    assert len(read("audio,rater,score", "a.wav,1,1", "a.wav,2,5").turns) == 2
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "splits"),
+    [
+        ("is_test", "FALSE FALSE TRUE", ["train", "train", "test"]),
+        ("train", "1 0 1", ["train", "test", "train"]),
+        ("Usage", "Training PublicTest PrivateTest", ["train", "dev", "test"]),
+        ("part", "train train holdout", [None] * 3),
+    ],
+)
+def test_a_split_in_another_form_is_read_or_named(header, cells, splits):
+    corpus = read(f"text,label,{header}", *(f"Turn {n}.,joy,{cell}" for n, cell in enumerate(cells.split())))
+    assert [turn.split for turn in corpus.turns] == splits
+    assert header in corpus.notices[0]
+
+
+def test_percentages_are_scores():
+    corpus = read("text,label", *(f"Hi.,{4 * n + 1}%" for n in range(24)))
+    assert "continuous scores" in corpus.notices[0]

@@ -69,10 +69,19 @@ def json_lines():
     return "voice.jsonl"
 
 
+def opensmile(key, form, times, separator):
+    values = np.c_[np.zeros((TURNS, 2)), VALUES]
+    path = Path(table(values=values, ids=map(form.format, IDS), columns=[*times, *COLUMNS], separator=separator))
+    path.write_text(path.read_text().replace("id", key, 1))
+    return path
+
+
 FORMS = {
     "table": lambda: table(values=VALUES[::-1], ids=IDS[::-1]),
     "decimal commas": decimal_commas,
     "pandas' index": lambda: table(values=np.c_[range(TURNS), VALUES], columns=["Unnamed: 0", *COLUMNS]),
+    "openSMILE's command": lambda: opensmile("name", "'{}'", ["frameIndex", "frameTime"], ";"),
+    "openSMILE in Python": lambda: opensmile("file", "clips/{}.wav", ["start", "end"], ","),
     "json lines": json_lines,
     "npz": lambda: npz(id=np.array(IDS[::-1], "S"), values=VALUES[::-1]),
     "folder": lambda: folder(dict(zip(IDS, VALUES, strict=True)) | {"._t0": np.zeros(1)}),
@@ -175,8 +184,8 @@ def test_predict_says_what_is_absent_or_unused_and_refuses_what_does_not_fit():
     extract(voice=table(), other=(IDS, VALUES))
     run, turns = fpkd.fit(**QUICK).run, [{"id": "t0"}, {"id": "t1"}]
     result = fpkd.predict(run, turns, features={"voice": "voice.csv"}, explain=True, out="page.html")
-    assert "The run's other is absent from every turn" in result.notices[0]
-    assert "118 rows of voice.csv" in result.notices[1]
+    assert "The run's other is absent from every turn" in result.notices[1]
+    assert "118 rows of voice.csv" in result.notices[2]
     assert [(t.emotion, t.masked, list(t.explanation.influence)) for t in result.turns] == [
         (name, {"other": "not given"}, ["voice"]) for name in CLASSES[:2]
     ]
@@ -185,7 +194,8 @@ def test_predict_says_what_is_absent_or_unused_and_refuses_what_does_not_fit():
         ({}, "imported features alone"),
         ({"voise": "voice.csv"}, "imported modalities are: other, voice"),
         ({"voice": (IDS, VALUES[:, :3])}, r"shape is \[3\] there, and \[4\] in the run"),
-        ({"voice": table("renamed.csv", columns=list("abcd"))}, "columns is"),
+        ({"voice": table("renamed.csv", columns=list("abcd"))}, "a column is 'a' there, and 'f0' in the run"),
+        ({"voice": table("few.csv", VALUES[:, :3], columns=COLUMNS[:3])}, "is missing there, and 'jitter' in the run"),
         ({"voice": (["a"], VALUES[:1])}, "No id in the voice features is a turn's"),
     ]:
         with pytest.raises(FpkdError, match=message):
@@ -220,9 +230,9 @@ def pickled():
         (lambda: typed("id,a", "t0,inf"), "line 2: 't0' has a value that is infinite"),
         (lambda: typed("id;a", "t0;1,200", "t1;999"), "line 2: the a '1,200' may have a thousands separator"),
         (lambda: typed("id,a,Label", "t0,1,2"), "column named Label"),
-        (lambda: typed("name,a", "t0,1"), "column named id"),
+        (lambda: typed("turn,a", "t0,1"), "column named id"),
         (lambda: typed("id,a", "t0,NA"), "all its cells are empty"),
-        (lambda: folder({"t0": [1, 2], "t1": [1, 2], "t2": [1]}), r"'t2' has the shape \[1\], and most have \[2\]"),
+        (lambda: folder({"t0": [1, 2], "t1": [1, 2], "t2": [1]}), r"'t2' has the shape \[1\], and another has \[2\]"),
         (lambda: folder({"t0": np.array([Trap()])}), r"t0\.npy holds Python objects"),
         (lambda: npz(id=np.array([Trap()]), values=[1]), "holds Python objects"),
         (pickled, "as NumPy arrays"),
@@ -273,3 +283,16 @@ def test_eight_measures_matter_beside_a_wide_text_and_eight_of_noise_do_no_harm(
     print(f"{head}: text {alone:.1f}, with eight telling measures {helped:.1f}, with eight of noise {disturbed:.1f}")
     assert helped > alone + 5
     assert disturbed > alone - 1
+
+
+def test_turns_that_come_back_get_their_rows_again(manifest):
+    extract(voice=table())
+    header, *rows = Path("turns.csv").read_text().splitlines()
+    for kept in (rows[:100], rows[10:], rows):
+        Path("turns.csv").write_text("\n".join([header, *kept]))
+        extract()
+        np.testing.assert_array_equal(stored(), VALUES[[rows.index(row) for row in kept]].astype(np.float32))
+
+    Path("voice.csv").unlink()
+    Path("turns.csv").write_text("\n".join([header, *rows, rows[0].replace("t0", "new")]))
+    assert "It has no row for 1 turn, from which voice is absent." in extract().notices

@@ -72,3 +72,9 @@ def test_soft_noise_is_not_raised():
     sound = np.r_[hum(2, "ang"), np.zeros(RATE), NOISE / 200].astype(np.float32)
     assert levelled(sound) is sound
     assert not activity(levels_of(sound))[100:].any()
+
+
+def test_a_codecs_ringing_after_a_tone_is_no_voice():
+    ringback = 0.2 * (np.sin(2 * np.pi * 440 * TIME) + np.sin(2 * np.pi * 480 * TIME)) * (TIME < 2)
+    soundfile.write("ring.ogg", ringback, RATE, subtype="OPUS")
+    assert not may_hold_voice(soundfile.read("ring.ogg", dtype="float32")[0])

@@ -50,6 +50,12 @@ class Origin:
     def difference(self, other: "Origin") -> tuple[str, Any, Any] | None:
         """The first fact in which a head would notice the other's features, with our value and theirs."""
         ours, theirs = ((o.fingerprint if o.input == IMPORTED else o.settings | o.fingerprint) for o in (self, other))
+        if ours.get("columns") and theirs.get("columns") and set(ours["columns"]) != set(theirs["columns"]):
+            one, another = (
+                next((repr(column) for column in a["columns"] if column not in b["columns"]), "missing")
+                for a, b in ((ours, theirs), (theirs, ours))
+            )
+            return "a column", one, another
         for name in ours | theirs:
             # An array has no column names to disagree with a table's.
             is_harmless = name in HARMLESS or (name == "columns" and not (ours.get(name) and theirs.get(name)))

@@ -74,7 +74,7 @@ def label_number(label: str) -> float | None:
 
 def not_classes(labels: Mapping[str, int]) -> str | None:
     """What to tell the user, if these labels, with their counts, are continuous scores."""
-    numbers = {number for label in labels if (number := label_number(label)) is not None}
+    numbers = {number for label in labels if (number := label_number(label.rstrip(" %"))) is not None}
     if len(numbers) <= FEW_CLASSES or len(numbers) < len(labels) / 2:
         return None
     is_sparse = len(numbers) > MANY_CLASSES or (len(numbers) > 10 and sum(labels.values()) < 3 * len(numbers))

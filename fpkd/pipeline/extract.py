@@ -119,6 +119,7 @@ def extract(
     if previous and name is None:
         _refuse_namesake(previous, corpus)
     imports = _read_imports(_changed_imports(previous, chosen) | given, corpus, log)
+    imports |= _imports_for_new_turns(previous, {*chosen, *given, *imports}, corpus)
     for deviation in corpus.source.deviations:
         log.notice(f"Scores will not be comparable with published ones: {deviation}.")
     for notice in corpus.notices:
@@ -233,6 +234,18 @@ def _read_imports(given: Mapping[Modality, Given | None], corpus: Corpus, log: L
     return imports
 
 
+def _imports_for_new_turns(previous: Index | None, settled: set[Modality], corpus: Corpus) -> dict[Modality, Imported]:
+    """An unchanged file may have rows for turns that the earlier extraction lacked."""
+    if not (previous and _imports_of(previous)):
+        return {}
+    ids = {turn.id for turn in corpus.turns}
+    if ids <= {turn.id for turn in previous.turns}:
+        return {}
+    files = {m: column.settings.get("file", "") for m, column in _imports_of(previous).items() if m not in settled}
+    imports = {m: read_imported(m, file).only(ids) for m, file in files.items() if os.access(file, os.R_OK)}
+    return {modality: imported for modality, imported in imports.items() if imported.ids}
+
+
 def _previous(index_path: Path, log: Log) -> Index | None:
     try:
         return Index.read(index_path) if index_path.exists() else None
@@ -263,6 +276,8 @@ def _others(
         if kept := carried_over(latest, column, corpus, cache, memo, log):
             columns[modality] = kept
             log.notice(f"Keeping the {modality} that was extracted before.")
+            if column.input == IMPORTED and (lacking := kept.causes.get(Cause.NOT_GIVEN)):
+                log.notice(f"It has no row for {counted(lacking, 'turn')}, from which {modality} is absent.")
         else:
             log.notice(f"The {modality} extracted before no longer matches the turns, and is left out.")
     return columns

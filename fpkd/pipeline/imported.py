@@ -5,12 +5,13 @@ import functools
 import itertools
 import math
 import re
+import textwrap
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,8 @@ NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 ROW_NUMBERS = re.compile(r"Unnamed: \d+")  # what pandas makes of its own index
 LABELS = ("label", "emotion")
+# What openSMILE's command and its Python package write in place of an id, each with its columns that are no features.
+OPENSMILE = {"name": ("frameIndex", "frameTime", "class"), "file": ("start", "end")}
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ class Imported:
     @functools.cached_property
     def empty_cells(self) -> int:
         """In the rows that have any number. The others are absent."""
-        empty = np.isnan(self.values).reshape(len(self.ids), -1)
+        empty = np.isnan(self.values).reshape(-1, math.prod(self.values.shape[1:]))
         return int(empty[~empty.all(1)].sum())
 
     def match(self, turns: Sequence[Turn]) -> tuple[list[str | Absent], dict[str, Feature]]:
@@ -83,6 +86,12 @@ class Imported:
             if name not in known:
                 faults.add(line, "no turn has the id {!r}; the dataset's ids are like {!r}", name, turns[0].id)
         faults.raise_any()
+
+    def only(self, ids: Container[str]) -> "Imported":
+        kept = [place for place, name in enumerate(self.ids) if name in ids]
+        return replace(
+            self, ids=[self.ids[p] for p in kept], values=self.values[kept], lines=[self.lines[p] for p in kept]
+        )
 
     def in_order_of(self, columns: list[str] | None) -> "Imported":
         """With its columns in that order, if it has the same ones."""
@@ -123,9 +132,14 @@ def read_imported(modality: Modality, given: Given) -> Imported:
 
 def _from_table(path: Path) -> Imported:
     faults = Faults(path)
-    rows = read_rows(path, {"id": "id"}, ["id"], faults, whole=True)
+    keys = ["id", *OPENSMILE]
+    rows = read_rows(path, {key: key for key in keys}, keys, faults, whole=True)
     names = dict.fromkeys(itertools.chain.from_iterable(row for _, row in rows))
-    columns = [name for name in names if name != "id" and not ROW_NUMBERS.fullmatch(name)]
+    key = next(key for key in keys if key in names)
+    columns = [name for name in names if name not in (key, *OPENSMILE.get(key, ())) and not ROW_NUMBERS.fullmatch(name)]
+    ids = [row.get(key, "") for _, row in rows]
+    if key != "id":
+        ids = [PureWindowsPath(cell).stem if key == "file" else cell.strip("'") for cell in ids]
     if labels := [name for name in columns if name.lower() in LABELS]:
         raise FpkdError(f"{path} has a column named {labels[0]}, from which a head would read its answer. Remove it.")
     table = [[row.get(column, "") for column in columns] for _, row in rows]
@@ -154,7 +168,7 @@ def _from_table(path: Path) -> Imported:
             values[place] = cells  # far quicker, and most rows hold nothing but plain numbers
         except ValueError:
             values[place] = [number(cell, column, line) for cell, column in zip(cells, columns, strict=True)]
-    return _checked(Imported(str(path), [row.get("id", "") for _, row in rows], values, lines, "line", columns), faults)
+    return _checked(Imported(str(path), ids, values, lines, "line", columns), faults)
 
 
 def _from_npz(path: Path) -> Imported:
@@ -162,7 +176,8 @@ def _from_npz(path: Path) -> Imported:
         _require_size(path, sum(member.file_size for member in archive.infolist()))
         with np.load(path, allow_pickle=False) as arrays:
             if not {"id", "values"} <= set(arrays):
-                raise FpkdError(f"{path} needs arrays named id and values, and has {', '.join(arrays) or 'none'}.")
+                found = textwrap.shorten(", ".join(arrays), 80, placeholder=" ...") or "none"
+                raise FpkdError(f"{path} needs arrays named id and values, and has {found}.")
             given = arrays["id"], arrays["values"]
     return _from_arrays(str(path), given)
 
@@ -218,7 +233,7 @@ def _from_arrays(source: str, given: Any, unit: str = "row") -> Imported:
     ((usual, _),) = Counter(row.shape for row in rows.values()).most_common(1)
     for name, (line, row) in zip(ids, rows.items(), strict=True):
         if row.shape != usual:
-            kind = "{!r} has the shape {}, and most have {}; if their lengths differ, average each over time"
+            kind = "{!r} has the shape {}, and another has {}; if their lengths differ, average each over time"
             faults.add(line, kind, name, list(row.shape), list(usual))
     faults.raise_any()
     return _checked(Imported(source, ids, np.stack(list(rows.values())), list(rows), unit), faults)

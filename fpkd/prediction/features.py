@@ -173,7 +173,6 @@ def imported_for(
                     f"{imported.source} does not fit the run's {modality}: {name} is {theirs} there, "
                     f"and {ours} in the run."
                 )
-            describe_empty_cells(modality, imported.origin, log)
     absent = [modality for modality in origins if modality in modalities and modality not in imports]
     if len(absent) == len(modalities):
         raise FpkdError(f"The run reads imported features alone. Give them with --features {absent[0]}=FILE.")
@@ -185,9 +184,10 @@ def imported_for(
     return imports
 
 
-def describe_unused_rows(imports: Mapping[Modality, Imported], ids: Collection[str], log: Log) -> None:
+def describe_rows(imports: Mapping[Modality, Imported], ids: Collection[str], log: Log) -> None:
     """The file may be that of a whole corpus, of which only some turns are predicted."""
-    for imported in imports.values():
+    for modality, imported in imports.items():
+        describe_empty_cells(modality, imported.only(ids).origin, log)
         unused = set(imported.ids).difference(ids)
         if ids and len(unused) == len(imported.ids):
             raise FpkdError(

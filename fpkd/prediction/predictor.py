@@ -27,7 +27,7 @@ from fpkd.pipeline.corpora.manifest import read_manifest, turns_of_rows
 from fpkd.pipeline.corpora.subtitles import DOCUMENT_SUFFIXES, SUFFIXES, is_transcript, read_transcript
 from fpkd.pipeline.imported import GivenByName, Imported
 from fpkd.pipeline.speech.transcription import DEFAULT_TRANSCRIBER, Transcriber, describe_languages
-from fpkd.prediction.features import RunEncoders, describe_unused_rows, imported_for
+from fpkd.prediction.features import RunEncoders, describe_rows, imported_for
 from fpkd.prediction.folders import Journal, chunks, find_recordings, subtitles_beside
 from fpkd.prediction.labelling import label_turns
 from fpkd.prediction.outputs import FORMATS, OutputFormat, Prediction, require_one_timeline
@@ -139,7 +139,7 @@ class BasePredictor:
                 options = digest([self._run.record.model_dump(), self._choices, asdict(cutting), chosen, flags, rows])
                 journal = Journal(file.with_name(f"{file.name}.unfinished"), options)
             labelled, failed = self._folder(path, journal, call)
-            describe_unused_rows(imports, {turn.id for turn in labelled}, log)
+            describe_rows(imports, {turn.id for turn in labelled}, log)
         else:
             if isinstance(source, str | Path):
                 turns = self._read(_path(source), cues, base, call)
@@ -147,7 +147,7 @@ class BasePredictor:
                 turns = self._filled(_present(_dialogue(source, base, call), call), call)
             if ending == ".vtt":
                 require_one_timeline(turns)
-            describe_unused_rows(imports, {turn.id for turn in turns}, log)
+            describe_rows(imports, {turn.id for turn in turns}, log)
             labelled = self._label(turns, call)
             if path and _is_recording(path):
                 if problem := self._unheard(turns, labelled, call):
@@ -194,7 +194,7 @@ class BasePredictor:
             return None
         return (
             f"{len({fault.id for fault in faults}):,} of its {counted(len(turns), 'turn')} can't be read from it "
-            f"({faults[0].cause}). It may be damaged, or have another recording's subtitles. "
+            f"({faults[0].cause}). It may be damaged or cut short, or have another recording's subtitles. "
             "To go on all the same, give --allow-missing."
         )
 

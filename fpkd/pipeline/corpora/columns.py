@@ -7,6 +7,7 @@ import os
 import re
 import shlex
 import statistics
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import cast
 
@@ -21,11 +22,14 @@ MEDIA_COLUMNS = ("channel", "region")
 MELDS_NAMES = {"utterance": "text", "emotion": "label", "dialogueid": "dialogue"}
 
 SPLIT_NAMES = re.compile(
-    r"(?P<train>train(ing)?|trn)|(?P<dev>dev(el(op(ment)?)?)?|val(id(ation)?)?)|(?P<test>test(ing)?|tst)"
+    r"(?P<train>train(ing)?|trn)|(?P<dev>dev(el(op(ment)?)?)?|val(id(ation)?)?|publictest)"
+    r"|(?P<test>test(ing)?|tst|privatetest)"
 )
+SPLIT_FLAG = re.compile(r"(?:is|in|for)?(train|test)(?:ing)?(?:set)?")  # the header of a column of yes and no
+FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 # Of a header in lower case, without separators.
-_SECONDS = r"(time(stamp)?|t)?(in)?(s|secs?|seconds?|(?P<ms>ms|msecs?|millis(econds?)?))?"
+_SECONDS = r"(time(stamp)?|t)?(in)?(s|secs?|seconds?|ssmsec|hhmmssms|(?P<ms>ms|msecs?|millis(econds?)?))?"
 _FILE = r"(file)?(path|name|loc(ation)?)?"
 _NUMBER = r"(id|no|num(ber)?|name|idx|index|label|code)?"
 _PART = r"(utt(erance)?|seg(ment)?|turn|clip|time(stamp)?|t)?"
@@ -37,8 +41,8 @@ NAMES = {
     "audio": rf"(audio|wave?|sound|speech){_FILE}|pathto(audio|wav)",
     "video": rf"(video|mp4|movie){_FILE}|pathtovideo",
     "media": r"(file|media|clip|recording)?(file)?(path|name)|file|media|clip|recording",
-    "start": rf"{_PART}(start|begin|onset|beg|from){_SECONDS}|tmin",
-    "end": rf"{_PART}(end|stop|finish|offset|to){_SECONDS}|tmax",
+    "start": rf"{_PART}(start|begin|onset|beg|from){_SECONDS}|tmin|(timecode|tc)in",
+    "end": rf"{_PART}(end|stop|finish|offset|to){_SECONDS}|tmax|(timecode|tc)out",
     "duration": rf"(duration|dur|length){_SECONDS}",
     "label": r"(emotion|emo)(label|class|category|name|id)?|labels?(name|id)?|class(name|label)?"
     r"|(gold|true)(label|emotion)",
@@ -46,7 +50,7 @@ NAMES = {
 # These often mean something else, so they are only pointed out.
 PERHAPS = {
     "dialogue": r"(session|episode|video|recording)(id)?",
-    "speaker": r"subject|user(id|name)?|author|name|who",
+    "speaker": r"subj(ect)?|user(id|name)?|author|name|who|interviewee|patient|pid",
     "text": r"content|line|message|comment|caption",
     "label": r"sentiment|category|target|annotation|mood",
 }
@@ -110,8 +114,9 @@ class ColumnFinder:
         self._find_media()
         for ours in ("id", "dialogue", "speaker", "text", "label"):
             self._take_only(ours, [header for header in self._named(ours) if self._suits(ours, header)])
-        self._take_only("split", [header for header in self._spare() if self._holds_splits(header)])
+        self._find_split()
         self._find_times()
+        self._refuse_unknown_times()
         if self._told:
             self._notices.append(f"Reading {', '.join(self._told)}. Choose otherwise with --column OURS=THEIRS.")
         for ours, names in PERHAPS.items():
@@ -186,6 +191,22 @@ class ColumnFinder:
         # A column named Dialog may hold the words.
         return ours != "dialogue" or statistics.mean(len(cell.split()) for cell in cells or [""]) < 5
 
+    def _find_split(self) -> None:
+        self._take_only("split", [header for header in self._spare() if self._holds_splits(header)])
+        for header in self._spare():
+            if "split" in self.found:
+                return
+            cells = [cell.lower() for cell in self._cells(header)]
+            if (flag := SPLIT_FLAG.fullmatch(_plain(header))) and set(map(FLAGS.get, cells)) == {True, False}:
+                self._take("split", header)
+                self._put("split", ["test" if FLAGS[cell] == (flag[1] == "test") else "train" for cell in cells])
+            elif (
+                4 * sum(split_of(cell) == "train" for cell in cells[:1000]) > len(cells[:1000]) and len(set(cells)) > 1
+            ):
+                self._notices.append(
+                    f"The column {header} is not read as the split. If it is, write train, dev or test in each row."
+                )
+
     def _holds_splits(self, header: str) -> bool:
         splits = set(map(split_of, set(self._filled(header))))
         return None not in splits and (
@@ -241,6 +262,24 @@ class ColumnFinder:
         for ours, cells in times.items():
             self._take_only(ours, named[ours][:1])
             self._put(ours, cells)
+
+    def _refuse_unknown_times(self) -> None:
+        """Rows that share a file would each get all of it. Two neighbouring columns of numbers may be its times."""
+        files = [row.get("audio") or row.get("video", "") for _, row in self._rows]
+        file, count = max(Counter(filter(None, files)).items(), key=lambda item: item[1], default=("", 0))
+        if count < 2 or self.found.keys() & {"start", "end"}:
+            return
+        rows = [row for (_, row), own in zip(self._rows, files, strict=True) if own == file]
+        for first, second in itertools.pairwise(self._spare()):
+            times = [(parse_seconds(row.get(first, "")), parse_seconds(row.get(second, ""))) for row in rows]
+            spans = sorted((start, end) for start, end in times if start is not None and end and start < end)
+            if len(spans) == count and all(a[0] < b[0] for a, b in itertools.pairwise(spans)):
+                options = shlex.join(["--column", f"start={first}", "--column", f"end={second}"])
+                raise FpkdError(
+                    f"Can't use {self._source}: {count:,} rows share {file}, and {first} and {second} may be their "
+                    f"times. If they are, in seconds, give {options}. "
+                    "If each row is the whole file, give --column start=."
+                )
 
     def _times(self, ours: str, headers: list[str]) -> list[str]:
         """In seconds."""

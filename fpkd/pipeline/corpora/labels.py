@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import shlex
 import statistics
 import unicodedata
 from collections import Counter
@@ -13,7 +14,9 @@ from fpkd.core.log import counted
 from fpkd.core.turns import Turn, folded, label_number, not_classes
 from fpkd.pipeline.corpora.tables import SHOWN_OF_A_KIND, Row
 
-PLACEHOLDER = re.compile(r"[-\u2010-\u2015?._/*\s]+|#\w+[!?]|#div/0!|x{2,}|tb[adc]|to ?do|unlabell?ed|unknown|missing")
+PLACEHOLDER = re.compile(
+    r"[-\u2010-\u2015?._/*\s]+|#\w+[!?]|#div/0!|n\.a\.?|x{2,}|tb[adc]|to ?do|unlabell?ed|unknown|missing"
+)
 DOUBT = re.compile(r".*\?.*|\(.*\)|\[.*\]|.*\b(maybe|unsure|not sure|perhaps|probably)\b.*")
 SUMMARY = re.compile(
     r"((grand |sub ?-?)?totals?|sum|average|mean|count)\b[\s:=\d.,]*(\w+ \d+|rows|turns)?|```\w*", re.IGNORECASE
@@ -40,8 +43,8 @@ def without_summaries(rows: list[tuple[int, Row]], notices: list[str]) -> list[t
     return rows
 
 
-def drop_own_predictions(rows: list[tuple[int, Row]], notices: list[str]) -> None:
-    """Where the labels are the `emotion` that fpkd wrote, only those that somebody has changed are true labels."""
+def drop_own_predictions(rows: list[tuple[int, Row]], header: str, notices: list[str]) -> None:
+    """Where the labels are the `emotion` that fpkd wrote, under any header, only changed ones are true labels."""
     guesses = {line: guess for line, row in rows if row.get("label") and (guess := _guesses(row)) is not None}
     uncorrected = [
         row for line, row in rows if line in guesses and (row["label"].lower() in guesses[line] or not guesses[line])
@@ -52,7 +55,7 @@ def drop_own_predictions(rows: list[tuple[int, Row]], notices: list[str]) -> Non
         notices.append(
             "The emotions are fpkd's own predictions, and only corrected ones are read as labels: "
             f"{len(guesses) - len(uncorrected):,} of {len(guesses):,}. "
-            "If you have checked them all, give --column label=emotion."
+            f"If you have checked them all, give --column {shlex.quote(f'label={header}')}."
         )
 
 

@@ -117,8 +117,10 @@ def _prepared(
     finder.find(chosen)
     for _, row in rows:
         row.update({column: "" for column in MARKED_COLUMNS if row.get(column, "").lower() in EMPTY_MARKS})
-    if "label" not in chosen and finder.found.get("label", "").lower() == "emotion":
-        drop_own_predictions(rows, notices)
+    header = finder.found.get("label", "label")
+    stands_beside = header.lower() != "emotion" and any("emotion" in row for _, row in rows)
+    if "label" not in chosen and not stands_beside:  # beside fpkd's `emotion`, labels are the user's
+        drop_own_predictions(rows, header, notices)
     return rows
 
 

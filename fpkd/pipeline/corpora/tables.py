@@ -22,6 +22,12 @@ from fpkd.pipeline.limits import MAX_TABLE_CELLS, MAX_TABLE_LINES, MAX_TEXT_FILE
 SEPARATORS = ",;\t|"
 HEADER_WITHIN_LINES = 20
 TELLING_LINES = 2000  # outside ASCII, from which the encoding is told
+NEAR_TIE = 0.85  # of the best guess's confidence; Windows-1252 wins these, as it is by far the most common
+# Those that spreadsheets and editors save. With rarer ones to choose from, more short Western files are refused.
+LIKELY_ENCODINGS = (
+    "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp437 "
+    "cp874 cp932 big5 euc_jp euc_kr gb18030 iso-8859-9 koi8-r mac_roman shift_jis"
+)
 SHOWN_OF_A_KIND = 5
 SHOWN_OF_A_CELL = 80  # characters
 TIME = re.compile(r"(?:(?:(\d{1,9}):)?(\d{1,9}):)?(\d{1,18}(?:[.,]\d*)?(?:[eE][+-]?\d\d?)?|[.,]\d+)")
@@ -71,8 +77,10 @@ def read_text(path: Path) -> str:
         content = path.read_bytes()
     except OSError as error:
         raise FpkdError(f"Can't read {path}: {error}") from error
-    telling = b"".join(itertools.islice(itertools.filterfalse(bytes.isascii, io.BytesIO(content)), TELLING_LINES))
-    encoding = chardet.detect(telling, encoding_era=chardet.EncodingEra.MODERN_WEB)["encoding"] or "utf-8"
+    telling = b"".join(itertools.islice((line for line in io.BytesIO(content) if not line.isascii()), TELLING_LINES))
+    guesses = chardet.detect_all(telling, include_encodings=LIKELY_ENCODINGS.split(), ignore_threshold=True)
+    tied = [guess["encoding"] for guess in guesses if guess["confidence"] >= NEAR_TIE * guesses[0]["confidence"]]
+    encoding = "Windows-1252" if "Windows-1252" in tied else tied[0] or "utf-8"
     with contextlib.suppress(UnicodeError):
         text = content.decode(encoding)
         if encoding.lower().startswith("utf") or ("\0" not in text and text == content.decode("cp1252")):

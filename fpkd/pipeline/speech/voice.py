@@ -20,6 +20,7 @@ MIN_JUDGED_SAMPLES = 3 * SAMPLE_RATE // 4
 MAX_DEVIATION = 0.2  # of a steady partial from the course that its neighbours in time predict
 MIN_SHARE = 10 ** (-25 / 10)  # of a frame's power, for what is not steady to count
 ABOVE_NOISE = 10 ** (14 / 10)  # over a band's quietest fifth; noise itself hardly ever gets there
+MIN_POWER = 1e-9 * 3 * WINDOW**2 / 16  # of a frame at -90 dB of full scale; a codec rings on below that
 MIN_FRAMES = 8  # in a row; the change from one note to the next upsets fewer
 
 MIN_OVERTONES = 0.02  # of a hum's power
@@ -61,7 +62,8 @@ def _wavers(frames: _Frames) -> bool:
     bands = power.T.reshape(power.shape[1] // BAND_BINS, -1)
     noise = np.partition(bands, fifth := bands.shape[1] // 5)[:, fifth].repeat(BAND_BINS)
     unsteady = power[1:-1] * (is_unsteady & (others & (power > ABOVE_NOISE * noise))[1:-1])
-    counts = unsteady.sum(1) > MIN_SHARE * power[1:-1].sum(1)
+    levels = power[1:-1].sum(1)
+    counts = (unsteady.sum(1) > MIN_SHARE * levels) & (levels > MIN_POWER)
     return bool(np.convolve(counts, np.ones(MIN_FRAMES)).max() == MIN_FRAMES)
 
 

@@ -21,6 +21,7 @@ FOOTER = re.compile(
     r"Transcribed by (?:https://)?otter\.ai|.{1,100} (?:started|stopped) transcription"
     r"|(?:Meeting|Transcription) ended after \d.{0,20}|This editable transcript was computer generated.*"
 )
+SPELLED_TIME = re.compile(r"(\d+ (hour|minute|second)s?(, |$))+")  # which YouTube adds for screen readers
 FOLDER_TIME = re.compile(r"\d{4}-\d\d-\d\d (\d\d\.\d\d\.\d\d)")
 
 HOUR, DAY = 3600, 86400
@@ -42,6 +43,8 @@ def paragraphs(rows: Sequence[str]) -> list[Paragraph]:
     """By the layout that fits more rows. What stands above the first is a title, a date or a summary."""
     rows = ["" if FOOTER.fullmatch(row.strip()) else row.strip() for row in rows]
     found = max(_under_headings(rows), _after_times(rows), key=lambda found: sum(bool(p.rows) for p in found))
+    if found and _ends_in_footer(found, rows):
+        found[-1].rows.pop()
     if len(found) > 1 and not found[0].speaker and found[1].speaker and found[0].start > found[1].start:
         return found[1:]  # the first was the recording's length
     # Meet gives no time for its first five minutes.
@@ -49,6 +52,14 @@ def paragraphs(rows: Sequence[str]) -> list[Paragraph]:
     above = rows[: found[0].line - 1] if found else []
     first = next((n for n, row in enumerate(above) if prefixed_name(row) in names), None)
     return found if first is None else [Paragraph(first + 1, 0, "", above[first:]), *found]
+
+
+def _ends_in_footer(found: Sequence[Paragraph], rows: Sequence[str]) -> bool:
+    """Teams says who started and who stopped the transcription, in the meeting's language."""
+    last = found[-1].rows[-1] if len(found[-1].rows) > 1 else "."
+    names = {f"{paragraph.speaker} " for paragraph in found if paragraph.speaker}
+    above = rows[: found[0].line - 1]
+    return last[-1].isalpha() and any(last.startswith(name) and row.startswith(name) for name in names for row in above)
 
 
 def _under_headings(rows: Sequence[str]) -> list[Paragraph]:
@@ -61,7 +72,7 @@ def _under_headings(rows: Sequence[str]) -> list[Paragraph]:
         if match:
             speaker = found[-1].speaker if found and match["name"] is None else match["name"] or ""
             found.append(Paragraph(line, parse_seconds(match["time"]) or 0, speaker.removesuffix(":"), []))
-        elif found and row:
+        elif found and row and not (found[-1].line == line - 1 and SPELLED_TIME.fullmatch(row)):
             found[-1].rows.append(row)
     return found
 
