@@ -199,7 +199,7 @@ def test_times_of_day_cut_a_recording_only_where_its_start_is_known(predictor):
     with pytest.raises(FpkdError, match="it gives times of day"):
         predictor.predict("in/audio_only.wav", subtitles="in/closed_caption.txt")
     early = Path("in").rename("2026-03-04 09.50.00 Trip")
-    assert "it gives times of day" in predictor.predict(early, modalities="audio").notices[0]
+    assert "it gives times of day" in predictor.predict(early, modalities="audio").notices[1]
     turns = predictor.predict(early.rename("2026-03-04 10.00.00 Trip"), modalities="audio").turns
     assert [(turn.start, turn.end, turn.text) for turn in turns] == [(1, 3, "Hi."), (3, 4, "Ho.")]
 
