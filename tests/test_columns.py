@@ -220,3 +220,14 @@ def test_a_split_in_another_form_is_read_or_named(header, cells, splits):
 def test_percentages_are_scores():
     corpus = read("text,label", *(f"Hi.,{4 * n + 1}%" for n in range(24)))
     assert "continuous scores" in corpus.notices[0]
+
+
+def test_a_number_with_a_decimal_point_is_the_same_speaker_and_dialogue():
+    turns = read("dialogue,speaker,text", "7,4,Hi.", "7.0,4.0,Ho.", "7.1,4.5,Hm.").turns
+    assert [(turn.dialogue, turn.speaker) for turn in turns] == [("7", "4"), ("7", "4"), ("7.1", "4.5")]
+
+
+def test_minus_one_is_no_label_among_numbered_classes_and_a_class_on_a_scale():
+    assert labels("0", "1", "2", "-1") == ["0", "1", "2", None]
+    assert labels("0", "1", "-1") == ["0", "1", "-1"]
+    assert labels("0", "1", "2", "-1", "-2") == ["0", "1", "2", "-1", "-2"]

@@ -59,7 +59,12 @@ class Turn:
 
 def folded(name: str) -> str:
     """The same for every spelling of one name, such as `anna`, `Anna` and `Anna.`"""
-    return unicodedata.normalize("NFKC", " ".join(name.split())).casefold().rstrip(".")
+    return whole_number(unicodedata.normalize("NFKC", " ".join(name.split())).casefold().rstrip("."))
+
+
+def whole_number(name: str) -> str:
+    """`4` for `4.0`, which pandas makes of it in a column with an empty cell."""
+    return name[:-2] if name.endswith(".0") and name[:-2].isdecimal() else name
 
 
 def label_numbers(turns: Sequence[Turn], classes: Sequence[str]) -> NDArray[np.intp]:

@@ -17,6 +17,7 @@ from fpkd.pipeline.corpora.tables import SHOWN_OF_A_KIND, Row
 PLACEHOLDER = re.compile(
     r"[-\u2010-\u2015?._/*\s]+|#\w+[!?]|#div/0!|n\.a\.?|x{2,}|tb[adc]|to ?do|unlabell?ed|unknown|missing"
 )
+NO_LABEL_NUMBERS = (-1, -100)  # as Hugging Face and torch write it, among classes that are numbered from 0
 DOUBT = re.compile(r".*\?.*|\(.*\)|\[.*\]|.*\b(maybe|unsure|not sure|perhaps|probably)\b.*")
 SUMMARY = re.compile(
     r"((grand |sub ?-?)?totals?|sum|average|mean|count)\b[\s:=\d.,]*(\w+ \d+|rows|turns)?|```\w*", re.IGNORECASE
@@ -79,7 +80,12 @@ def classes_of(rows: list[tuple[int, Row]], notices: list[str]) -> dict[str, str
     names = {cell: " ".join(cell.lower().split()) for cell in lines if cell}
     known = set(map(folded, names.values()))
 
+    numbers = {label_number(name) for name in names.values()} - {None}
+    is_numbered = numbers >= {0, 1, 2} and numbers <= {*NO_LABEL_NUMBERS, *range(len(numbers))}
+
     def is_class(name: str) -> bool:
+        if is_numbered and label_number(name) in NO_LABEL_NUMBERS:
+            return False
         parts = [folded(part) for part in re.split(r"[,;/|+&]| or | and ", name)]
         if label_number(name) is not None or (not name.strip("-") and "+" in known):
             return True

@@ -9,7 +9,7 @@ from fpkd.cache.index import Source
 from fpkd.cache.memo import FileMemo
 from fpkd.core.errors import FpkdError
 from fpkd.core.files import content_hash
-from fpkd.core.turns import INPUTS, SPLITS, Region, Turn, folded
+from fpkd.core.turns import INPUTS, SPLITS, Region, Turn, folded, whole_number
 from fpkd.pipeline.corpora import checks
 from fpkd.pipeline.corpora.clips import check_decimal_marks, clips_of, local_path
 from fpkd.pipeline.corpora.columns import (
@@ -117,6 +117,10 @@ def _prepared(
     finder.find(chosen)
     for _, row in rows:
         row.update({column: "" for column in MARKED_COLUMNS if row.get(column, "").lower() in EMPTY_MARKS})
+    spellings: dict[str, str] = {}
+    for _, row in rows:
+        if dialogue := row.get("dialogue"):
+            row["dialogue"] = spellings.setdefault(whole_number(dialogue), dialogue)
     header = finder.found.get("label", "label")
     stands_beside = header.lower() != "emotion" and any("emotion" in row for _, row in rows)
     if "label" not in chosen and not stands_beside:  # beside fpkd's `emotion`, labels are the user's
