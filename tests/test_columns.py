@@ -208,7 +208,8 @@ def test_rows_that_share_a_file_are_refused_if_unknown_columns_may_be_their_time
         ("is_test", "FALSE FALSE TRUE", ["train", "train", "test"]),
         ("train", "1 0 1", ["train", "test", "train"]),
         ("Usage", "Training PublicTest PrivateTest", ["train", "dev", "test"]),
-        ("part", "train train holdout", [None] * 3),
+        ("subset", "Train Validation Held-out", ["train", "dev", "test"]),
+        ("part", "train train rest", [None] * 3),
     ],
 )
 def test_a_split_in_another_form_is_read_or_named(header, cells, splits):
@@ -231,3 +232,9 @@ def test_minus_one_is_no_label_among_numbered_classes_and_a_class_on_a_scale():
     assert labels("0", "1", "2", "-1") == ["0", "1", "2", None]
     assert labels("0", "1", "-1") == ["0", "1", "-1"]
     assert labels("0", "1", "2", "-1", "-2") == ["0", "1", "2", "-1", "-2"]
+
+
+def test_labels_beside_a_confidence_alone_are_kept_with_a_notice():
+    corpus = read("Subject No.;Text;Emotion;Confidence", "3;Oh.;joy;86%", "4;No.;anger;51%")
+    assert [(turn.speaker, turn.label) for turn in corpus.turns] == [("3", "joy"), ("4", "anger")]
+    assert "has a confidence beside it" in corpus.notices[1]

@@ -287,3 +287,9 @@ def test_a_damaged_export_is_read_or_refused(name, place, lost, added):
         assert name in str(error)
     else:
         assert all(0 <= cue.start <= cue.end and cue.text for cue in cues)
+
+
+def test_chapters_in_youtubes_panel_are_not_words_and_a_second_line_is():
+    panel = "Intro\n0:00\nthe bus left\n0:02\nso we walk\n{}\n0:04\nit is far\n"
+    assert [cue.text for cue in read(panel.format("The long way"), "a.txt")][1] == "so we walk"
+    assert [cue.text for cue in read(panel.format("the long way"), "a.txt")][1] == "so we walk the long way"

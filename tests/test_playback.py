@@ -187,3 +187,9 @@ def test_a_film_with_no_duration_in_its_header_has_its_length(sound):
     options = {"codec": "libvpx", "sound_codec": "libopus", "muxer": {"live": "1"}}
     path = write_media(Path("a.webm"), [numbered(1)] * 20, sound, rate=1, **options)
     assert (surveyed(path).seconds, duration(str(path))) == pytest.approx((20, 20), abs=0.1)
+
+
+def test_a_track_of_chimes_gives_way_to_one_with_a_voice():
+    time = np.arange(len(ANGRY)) / 16000
+    chimes = (0.5 * np.sin(2 * np.pi * 880 * time) * np.exp(-12 * (time % 0.5))).astype(np.float32)
+    assert_as_loud(read(write_tracks("a.mkv", [chimes, ANGRY], 0)), ANGRY)

@@ -89,6 +89,10 @@ class Index:
                 "Run `fpkd extract` again, which recomputes only what changed."
             )
 
+    @property
+    def imports(self) -> dict[Modality, Column]:
+        return {modality: column for modality, column in self.columns.items() if column.input == IMPORTED}
+
     def contents(self) -> list[Content]:
         """What tells each turn in any extraction, whatever its id and its place."""
         order = ("audio", "video", "text", IMPORTED)

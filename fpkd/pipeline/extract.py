@@ -26,7 +26,7 @@ from fpkd.pipeline.corpora.columns import ColumnMap, parse_columns
 from fpkd.pipeline.corpora.corpus import Corpus
 from fpkd.pipeline.encoders.checkpoints import find_checkpoint
 from fpkd.pipeline.faces.blazeface import require_face_support
-from fpkd.pipeline.imported import DROP, Given, GivenByName, Imported, by_name, read_imported
+from fpkd.pipeline.imported import DROP, Given, GivenByName, by_name, read_imports
 from fpkd.pipeline.plan import (
     PRECISIONS,
     ImportPlan,
@@ -118,8 +118,7 @@ def extract(
     stamp, previous = _stamp(index_path), _previous(index_path, log)
     if previous and name is None:
         _refuse_namesake(previous, corpus)
-    imports = _read_imports(_changed_imports(previous, chosen) | given, corpus, log)
-    imports |= _imports_for_new_turns(previous, {*chosen, *given, *imports}, corpus)
+    imports = read_imports(given, previous, chosen, corpus.turns, log)
     for deviation in corpus.source.deviations:
         log.notice(f"Scores will not be comparable with published ones: {deviation}.")
     for notice in corpus.notices:
@@ -130,7 +129,7 @@ def extract(
         corpus = replace(corpus, source=replace(corpus.source, transcriber=whisper.name))
 
     available = _available(corpus, chosen, named, log)
-    if not (available or imports or (previous and _imports_of(previous).keys() - given.keys())):
+    if not (available or imports or (previous and previous.imports.keys() - given.keys())):
         raise FpkdError(f"{corpus.source.path} has no text, audio or video to extract, and no --features are given.")
     folder.create([] if check else [*available, *imports])
     with (
@@ -210,40 +209,6 @@ def _command_line(options: Mapping[str, Any], features: Mapping[Modality, Given 
 
 def _stamp(path: Path) -> tuple[int, int] | None:
     return (path.stat().st_ino, path.stat().st_mtime_ns) if path.exists() else None
-
-
-def _imports_of(index: Index) -> dict[Modality, Column]:
-    return {modality: column for modality, column in index.columns.items() if column.input == IMPORTED}
-
-
-def _changed_imports(previous: Index | None, chosen: Encoders) -> dict[Modality, Given | None]:
-    columns = _imports_of(previous) if previous else {}
-    return {
-        m: column.settings["file"] for m, column in columns.items() if m not in chosen and column.file_has_changed()
-    }
-
-
-def _read_imports(given: Mapping[Modality, Given | None], corpus: Corpus, log: Log) -> dict[Modality, Imported]:
-    imports = {modality: read_imported(modality, source) for modality, source in given.items() if source is not None}
-    for modality, imported in imports.items():
-        imported.require_known_ids(corpus.turns)
-        shape = " x ".join(map(str, imported.values.shape[1:]))
-        log.notice(
-            f"Importing {modality} from {imported.source}: {counted(len(imported.ids), 'row')} of {shape} numbers."
-        )
-    return imports
-
-
-def _imports_for_new_turns(previous: Index | None, settled: set[Modality], corpus: Corpus) -> dict[Modality, Imported]:
-    """An unchanged file may have rows for turns that the earlier extraction lacked."""
-    if not (previous and _imports_of(previous)):
-        return {}
-    ids = {turn.id for turn in corpus.turns}
-    if ids <= {turn.id for turn in previous.turns}:
-        return {}
-    files = {m: column.settings.get("file", "") for m, column in _imports_of(previous).items() if m not in settled}
-    imports = {m: read_imported(m, file).only(ids) for m, file in files.items() if os.access(file, os.R_OK)}
-    return {modality: imported for modality, imported in imports.items() if imported.ids}
 
 
 def _previous(index_path: Path, log: Log) -> Index | None:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import math
+import os
 import re
 import textwrap
 import zipfile
@@ -18,11 +19,11 @@ import numpy as np
 import xxhash
 from numpy.typing import ArrayLike, NDArray
 
-from fpkd.cache.index import array_files, imported_hash
+from fpkd.cache.index import Index, array_files, imported_hash
 from fpkd.core.errors import FpkdError
 from fpkd.core.features import Absent, Cause, Feature, measured
 from fpkd.core.files import digest
-from fpkd.core.log import counted
+from fpkd.core.log import Log, counted
 from fpkd.core.machine import library_versions
 from fpkd.core.modalities import IMPORTED, LAYOUTS, Modality, Origin, new_name
 from fpkd.core.turns import Turn
@@ -115,6 +116,30 @@ def by_name(given: GivenByName | None) -> dict[Modality, Given | None]:
     if len(named) < len(pairs):
         raise FpkdError("--features gives one name twice. Give each file a name of its own.")
     return named
+
+
+def read_imports(
+    given: Mapping[Modality, Given | None],
+    previous: Index | None,
+    encoded: Container[Modality],
+    turns: Sequence[Turn],
+    log: Log,
+) -> dict[Modality, Imported]:
+    """Those that are given, and earlier ones whose file has changed or may have rows for new turns."""
+    earlier = {m: c for m, c in (previous.imports if previous else {}).items() if m not in encoded and m not in given}
+    changed = {modality: column.settings["file"] for modality, column in earlier.items() if column.file_has_changed()}
+    imports = {m: read_imported(m, source) for m, source in {**changed, **given}.items() if source is not None}
+    for modality, imported in imports.items():
+        imported.require_known_ids(turns)
+        shape = " x ".join(map(str, imported.values.shape[1:]))
+        log.notice(
+            f"Importing {modality} from {imported.source}: {counted(len(imported.ids), 'row')} of {shape} numbers."
+        )
+    if previous and earlier and not (ids := {turn.id for turn in turns}) <= {turn.id for turn in previous.turns}:
+        files = {m: column.settings.get("file", "") for m, column in earlier.items() if m not in changed}
+        again = {m: read_imported(m, file).only(ids) for m, file in files.items() if os.access(file, os.R_OK)}
+        imports |= {modality: imported for modality, imported in again.items() if imported.ids}
+    return imports
 
 
 def read_imported(modality: Modality, given: Given) -> Imported:

@@ -23,7 +23,7 @@ MELDS_NAMES = {"utterance": "text", "emotion": "label", "dialogueid": "dialogue"
 
 SPLIT_NAMES = re.compile(
     r"(?P<train>train(ing)?|trn)|(?P<dev>dev(el(op(ment)?)?)?|val(id(ation)?)?|publictest)"
-    r"|(?P<test>test(ing)?|tst|privatetest)"
+    r"|(?P<test>test(ing)?|tst|privatetest|h[eo]ldout)"
 )
 SPLIT_FLAG = re.compile(r"(?:is|in|for)?(train|test)(?:ing)?(?:set)?")  # the header of a column of yes and no
 FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
@@ -36,7 +36,8 @@ _PART = r"(utt(erance)?|seg(ment)?|turn|clip|time(stamp)?|t)?"
 NAMES = {
     "id": r"u?uid|(utt|turn|clip|seg(ment)?|sample)id",
     "dialogue": rf"(dialog(ue)?|dia|conv(ersation|o)?|scene|call|meeting|chat|thread|interview){_NUMBER}",
-    "speaker": rf"(speaker|spkr?|actor|talker|participant|person|character){_NUMBER}|(subj(ect)?|client)id",
+    "speaker": rf"(speaker|spkr?|actor|talker|participant|person|character){_NUMBER}"
+    r"|(subj(ect)?|client)(id|no|num(ber)?|code)",
     "text": r"(utterance|sentence|transcript(ion)?|words)(text)?|(raw|clean|normali[sz]ed|utt)text",
     "audio": rf"(audio|wave?|sound|speech){_FILE}|pathto(audio|wav)",
     "video": rf"(video|mp4|movie){_FILE}|pathtovideo",

@@ -58,6 +58,11 @@ def drop_own_predictions(rows: list[tuple[int, Row]], header: str, notices: list
             f"{len(guesses) - len(uncorrected):,} of {len(guesses):,}. "
             f"If you have checked them all, give --column {shlex.quote(f'label={header}')}."
         )
+    elif not guesses and any(row.get("label") and "confidence" in map(str.lower, row) for _, row in rows[:100]):
+        notices.append(
+            f"The column {header} is read as true labels, although it has a confidence beside it. If it holds "
+            "predictions, no score on them means anything: keep the p_ columns, and only corrected ones are read."
+        )
 
 
 def _guesses(row: Row) -> set[str] | None:

@@ -29,6 +29,7 @@ from fpkd.pipeline.media.container import (
 )
 from fpkd.pipeline.media.headers import share_present
 from fpkd.pipeline.speech.activity import MIN_TICKS, activity, levels_of
+from fpkd.pipeline.speech.voice import may_hold_voice
 
 SILENCE_PEAK = 10 ** (-60 / 20)  # -60 dB of full scale
 GAP_SAMPLES = SAMPLE_RATE // 10  # a jump in the time stamps beyond this is lost sound, not rounding
@@ -140,13 +141,14 @@ class _Cutter:
 
 
 def _has_activity(file: BinaryIO, index: int) -> bool:
-    """Decodes a track until it is more than silence, hiss or a test tone."""
+    """Decodes a track until it is more than silence, hiss or tones."""
     with (
         contextlib.suppress(av.FFmpegError, TooMuchSilenceError),
         open_container(file, pictures=False) as container,
     ):
         blocks = _blocks([(cast(av.AudioStream, container.streams[index]), 0)], None)
-        return any(activity(levels_of(heard(stretch))).sum() >= MIN_TICKS for stretch in stretches(blocks))
+        sounds = map(heard, stretches(blocks))
+        return any(activity(levels_of(sound)).sum() >= MIN_TICKS and may_hold_voice(sound) for sound in sounds)
     return False
 
 

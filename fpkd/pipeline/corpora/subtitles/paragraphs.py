@@ -22,6 +22,7 @@ FOOTER = re.compile(
     r"|(?:Meeting|Transcription) ended after \d.{0,20}|This editable transcript was computer generated.*"
 )
 SPELLED_TIME = re.compile(r"(\d+ (hour|minute|second)s?(, |$))+")  # which YouTube adds for screen readers
+TITLE = re.compile(r"[^.,!?]{1,60}")
 FOLDER_TIME = re.compile(r"\d{4}-\d\d-\d\d (\d\d\.\d\d\.\d\d)")
 
 HOUR, DAY = 3600, 86400
@@ -45,6 +46,8 @@ def paragraphs(rows: Sequence[str]) -> list[Paragraph]:
     found = max(_under_headings(rows), _after_times(rows), key=lambda found: sum(bool(p.rows) for p in found))
     if found and _ends_in_footer(found, rows):
         found[-1].rows.pop()
+    if _has_chapters(found, rows):
+        found = [p._replace(rows=p.rows[:1]) for p in found]
     if len(found) > 1 and not found[0].speaker and found[1].speaker and found[0].start > found[1].start:
         return found[1:]  # the first was the recording's length
     # Meet gives no time for its first five minutes.
@@ -60,6 +63,15 @@ def _ends_in_footer(found: Sequence[Paragraph], rows: Sequence[str]) -> bool:
     names = {f"{paragraph.speaker} " for paragraph in found if paragraph.speaker}
     above = rows[: found[0].line - 1]
     return last[-1].isalpha() and any(last.startswith(name) and row.startswith(name) for name in names for row in above)
+
+
+def _has_chapters(found: Sequence[Paragraph], rows: Sequence[str]) -> bool:
+    """YouTube's transcript panel has one row under each time, and each chapter's title above its first time."""
+    if not found or found[0].line != 2 or rows[1] != "0:00" or any(p.speaker or len(p.rows) > 2 for p in found):
+        return False
+    titles = [rows[0], *(paragraph.rows[1] for paragraph in found if paragraph.rows[1:])]
+    is_rare = 2 * len(titles[1:]) < len(found) and not found[-1].rows[1:]
+    return is_rare and all(TITLE.fullmatch(title) and not title[0].islower() for title in titles)
 
 
 def _under_headings(rows: Sequence[str]) -> list[Paragraph]:
