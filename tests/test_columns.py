@@ -208,7 +208,7 @@ def test_rows_that_share_a_file_are_refused_if_unknown_columns_may_be_their_time
         ("is_test", "FALSE FALSE TRUE", ["train", "train", "test"]),
         ("train", "1 0 1", ["train", "test", "train"]),
         ("Usage", "Training PublicTest PrivateTest", ["train", "dev", "test"]),
-        ("subset", "Train Validation Held-out", ["train", "dev", "test"]),
+        ("subset", "Train Validation Held-out", [None] * 3),  # it may be dev or test
         ("part", "train train rest", [None] * 3),
     ],
 )

@@ -23,7 +23,7 @@ MELDS_NAMES = {"utterance": "text", "emotion": "label", "dialogueid": "dialogue"
 
 SPLIT_NAMES = re.compile(
     r"(?P<train>train(ing)?|trn)|(?P<dev>dev(el(op(ment)?)?)?|val(id(ation)?)?|publictest)"
-    r"|(?P<test>test(ing)?|tst|privatetest|h[eo]ldout)"
+    r"|(?P<test>test(ing)?|tst|privatetest)"
 )
 SPLIT_FLAG = re.compile(r"(?:is|in|for)?(train|test)(?:ing)?(?:set)?")  # the header of a column of yes and no
 FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
