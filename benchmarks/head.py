@@ -30,8 +30,8 @@ from fpkd.heads.fit import fit
 from fpkd.heads.models.fpkdnet import FpkdHead
 from fpkd.heads.models.interface import Shape
 from fpkd.heads.run import Run
-from fpkd.heads.scoring.metrics import weighted_f1
 from fpkd.heads.settings import FitSettings
+from fpkd.heads.tasks.classes import Classes
 from fpkd.heads.training.distillation import losses
 from fpkd.heads.training.optimiser import learning_rate
 
@@ -81,7 +81,7 @@ class Head:
     def score(self, head: FpkdHead, split: Split) -> float:
         pairs = [(labels, head.eval()(batch).logits.argmax(1)) for _, batch, labels in self.batches(split)]
         truth, guesses = (torch.cat(column).cpu().numpy() for column in zip(*pairs, strict=True))
-        return weighted_f1(truth, guesses, self.classes)
+        return Classes(list(map(str, range(self.classes)))).judge(*np.eye(self.classes)[[truth, guesses]])
 
     def train(self, seed: int, epochs: int, goal: float) -> list[float]:
         """Each epoch's dev score."""
@@ -117,7 +117,7 @@ def timed(work: Callable[[], list[list[float]]]) -> dict[str, Any]:
 def measure(cache: Path, dataset: str | None, run: Path, seeds: int, modalities: str, device: str) -> dict[str, Any]:
     def fit_curves() -> list[list[float]]:
         fit(dataset, cache=cache, out=run, seeds=seeds, modalities=modalities, device=device, quiet=True)
-        return [[epoch.dev_weighted_f1 for epoch in head.epochs] for head in Run.load(run).record.heads]
+        return [[epoch.dev_score for epoch in head.epochs] for head in Run.load(run).record.heads]
 
     def head_curves() -> list[list[float]]:
         fitted = Run.load(run)

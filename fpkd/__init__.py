@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from fpkd.heads.experiments.ablate import ablate
     from fpkd.heads.experiments.compare import compare
     from fpkd.heads.experiments.evaluate import evaluate
+    from fpkd.heads.experiments.runs import runs
     from fpkd.heads.experiments.sweep import sweep
     from fpkd.heads.fit import fit
     from fpkd.heads.forget import cache_forget
@@ -39,6 +40,7 @@ __all__ = [
     "open_cache",
     "predict",
     "report",
+    "runs",
     "sweep",
 ]
 
@@ -60,6 +62,7 @@ _HOMES = {
     "open_cache": "fpkd.cache.reading",
     "predict": "fpkd.predictor",
     "report": "fpkd.reports.run",
+    "runs": "fpkd.heads.experiments.runs",
     "sweep": "fpkd.heads.experiments.sweep",
 }
 

@@ -20,6 +20,7 @@ from fpkd.terminal.commands import (
     ColumnsOption,
     Command,
     CorpusOption,
+    DatasetsOption,
     DebugOption,
     DeviceOption,
     EncodersOption,
@@ -28,9 +29,11 @@ from fpkd.terminal.commands import (
     JsonOption,
     LabelMapOption,
     LanguageOption,
+    MicroWithoutOption,
     ModalitiesOption,
     RootOption,
     Tables,
+    TargetOption,
     TranscriberOption,
     WhichOption,
     call,
@@ -104,7 +107,7 @@ def _add_training_command(function: str, tables: Tables, summary: str, *, has_tr
     """`fit`, `ablate` and `sweep` take the same options."""
 
     def command(
-        dataset: WhichOption = None,
+        dataset: DatasetsOption = None,
         encoders: WhichOption = None,
         cache: CacheOption = CACHE,
         trials: Annotated[
@@ -115,6 +118,18 @@ def _add_training_command(function: str, tables: Tables, summary: str, *, has_tr
                 help="The total number of trials, counting those already done (default 30).",
             ),
         ] = None,
+        target: TargetOption = None,
+        task: Annotated[
+            str | None,
+            Option(metavar="NAME", help="classes, tags or scores. By default, what the target's values show."),
+        ] = None,
+        select: Annotated[
+            str | None,
+            Option(
+                metavar="METRIC", help="What dev is judged by. By default weighted_f1, or macro_f1 for tags, or ccc."
+            ),
+        ] = None,
+        micro_without: MicroWithoutOption = None,
         head: Annotated[
             str | None,
             Option(metavar="NAME", help="fpkd (default), paper, linear, concat, dialoguernn or package.module:Class."),
@@ -128,7 +143,8 @@ def _add_training_command(function: str, tables: Tables, summary: str, *, has_tr
         ] = None,
         folds: Annotated[int | None, Option(metavar="N", help="Cross-validate over speaker-disjoint folds.")] = None,
         group_by: Annotated[
-            str | None, Option(metavar="COLUMN", help="Split by this column of the manifest, and not by speaker.")
+            str | None,
+            Option(metavar="COLUMN", help="Split by this column and not by speaker. dataset leaves one corpus out."),
         ] = None,
         label_map: LabelMapOption = None,
         later_turns: Annotated[bool | None, Option("--later-turns", help="Let the head see later turns too.")] = None,
@@ -147,8 +163,9 @@ def _add_training_command(function: str, tables: Tables, summary: str, *, has_tr
         from fpkd.heads.settings import parse_assignments
 
         keep_freed_memory()
-        options = {"head": head, "modalities": modalities, "teacher": teacher, "seeds": seeds, "folds": folds}
-        options |= {"group_by": group_by, "label_map": label_map, "later_turns": later_turns, "trials": trials}
+        options: dict[str, object] = {"head": head, "modalities": modalities, "teacher": teacher, "seeds": seeds}
+        options |= {"target": target, "task": task, "select": select, "micro_without": micro_without, "folds": folds}
+        options |= {"group_by": group_by, "label_map": label_map or None, "later_turns": later_turns, "trials": trials}
         with plain_errors(debug):
             settings = parse_assignments(assignments or [], {name: v for name, v in options.items() if v is not None})
         where = {"dataset": dataset, "encoders": encoders, "cache": cache, "config": config, "out": out}
@@ -171,18 +188,34 @@ _add_training_command(
 def compare(
     runs: Annotated[list[Path], Argument(help="Run folders. The first is the reference.")],
     split: Annotated[str | None, Option(metavar="NAME", help="test (default) or dev.")] = None,
+    metric: Annotated[
+        str | None, Option(metavar="NAME", help="Of the differences. By default the first run's --select.")
+    ] = None,
     form: FormatOption = "terminal",
     as_json: JsonOption = False,
     debug: DebugOption = False,
 ) -> None:
     """Give the differences between runs, with 95% intervals."""
-    call("compare", scores.comparison_tables, *runs, split=split, form=form, as_json=as_json, debug=debug)
+    call(
+        "compare", scores.comparison_tables, *runs, split=split, metric=metric, form=form, as_json=as_json, debug=debug
+    )
+
+
+@app.command(cls=Command)
+def runs(
+    folder: Annotated[Path, Argument(help="The folder that holds the runs.")] = Path("runs"),
+    form: FormatOption = "terminal",
+    as_json: JsonOption = False,
+    debug: DebugOption = False,
+) -> None:
+    """List the runs, with their data, head, changed settings and scores."""
+    call("runs", scores.run_tables, **locals())
 
 
 @app.command(cls=Command)
 def evaluate(
     run: Annotated[Path, Argument(help="A run folder.")],
-    dataset: Annotated[str, Option(metavar="NAME", help="A dataset in the cache.")],
+    dataset: Annotated[list[str], Option(metavar="NAME", help="A dataset in the cache. Repeatable.")],
     encoders: WhichOption = None,
     cache: CacheOption = CACHE,
     split: Annotated[
@@ -190,7 +223,11 @@ def evaluate(
         Option(metavar="NAME", help="train, dev, test or all. By default test, or all if there is no test split."),
     ] = None,
     modalities: ModalitiesOption = None,
+    target: Annotated[
+        str | None, Option(metavar="COLUMNS", help="The columns with the truth. By default those of the run.")
+    ] = None,
     label_map: LabelMapOption = None,
+    micro_without: MicroWithoutOption = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="A new folder for the predictions.")] = None,
     device: DeviceOption = "auto",
     form: FormatOption = "terminal",

@@ -15,9 +15,11 @@ from fpkd.heads.models.fpa import FacialPerceptionAttention
 from fpkd.heads.models.fusion import DialogueAttention, visibility
 from fpkd.heads.models.interface import Shape
 from fpkd.heads.models.layers import Dropout
-from fpkd.heads.scoring.metrics import calibration_error, score
+from fpkd.heads.scoring.metrics import calibration_error
 from fpkd.heads.settings import FitSettings
+from fpkd.heads.tasks.classes import Classes
 from fpkd.heads.training.calibration import fit_temperature, fit_trust
+from fpkd.heads.training.distillation import losses
 from fpkd.heads.training.optimiser import learning_rate
 
 SETTINGS = FitSettings(width=8, attention_heads=2, alpha=0.7, beta=0.2, label_smoothing=0)
@@ -104,7 +106,7 @@ def test_eq_9_to_11_the_loss(batch, name):
     l_cls = cross_entropy(output.logits, TARGETS) + cross_entropy(audio.logits, [0, 2, 4])
     l_cls += cross_entropy(video.logits, TARGETS)
     l_feat = squared_error(audio, [0, 4]) + squared_error(video, [0, 1, 4])
-    ours = [value.item() for value in module.training_loss(output, batch, torch.tensor(labels))]
+    ours = [value.item() for value in losses(output, batch, torch.tensor(labels), module.settings)]
     assert ours == pytest.approx([0.7 * l_cls + 0.2 * l_feat, l_cls, l_feat], rel=1e-5)
 
 
@@ -144,7 +146,7 @@ def test_warm_up():
 def test_scores_match_scikit_learn():
     rng = np.random.default_rng(0)
     truth, by_seed = rng.integers(3, size=50), [rng.integers(classes, size=50) for classes in (2, 3, 4)]
-    ours = score(truth, np.eye(5)[by_seed], list("abcde"))
+    ours = Classes(list("abcde")).score(np.eye(5)[truth], np.eye(5)[by_seed])
     weighted, macro = (
         [100 * metrics.f1_score(truth, guess, average=kind) for guess in by_seed] for kind in ("weighted", "macro")
     )
@@ -189,7 +191,12 @@ def test_trust_falls_only_for_a_modality_that_misleads_dev():
     torch.manual_seed(0)
     labels, trust = torch.randint(3, (500,)), torch.ones(2)
     views = torch.stack([torch.eye(3)[labels] + torch.randn(500, 3), 2 * torch.randn(500, 3)])
-    fit_trust(trust, lambda: torch.einsum("m,mtc->tc", trust, views), labels)
+
+    def held_out():
+        logits = torch.einsum("m,mtc->tc", trust, views)
+        return Classes.losses(logits / fit_temperature(logits, labels), labels)
+
+    fit_trust(trust, held_out)
     assert trust[0] == 1
     assert trust[1] <= 0.25
 

@@ -60,7 +60,7 @@ def test_ablate_names_the_rows_that_it_leaves_out():
 def test_a_sweep_resumes_and_ends_with_a_config_for_fit(monkeypatch):
     make(30, modalities=["audio"]).plant("audio", strength=0.15).write("fpkd-cache")
     whole = fpkd.sweep(trials=4, out="whole", dropout=0.25, **QUICK)
-    assert len({trial.dev_weighted_f1 for trial in whole.trials}) > 1
+    assert len({trial.dev_score for trial in whole.trials}) > 1
     assert not {"dropout", "beta"} & whole.trials[0].settings.keys()
 
     scores, calls = sweeping._dev_score, []
@@ -76,7 +76,7 @@ def test_a_sweep_resumes_and_ends_with_a_config_for_fit(monkeypatch):
         fpkd.sweep(trials=4, dropout=0.25, **QUICK)
     resumed = fpkd.sweep(trials=4, dropout=0.25, **QUICK)
     assert (resumed.resumed, len(calls), resumed.trials) == (2, 5, whole.trials)
-    assert fpkd.fit(config=resumed.config).dev.weighted_f1 == whole.trials[0].dev_weighted_f1
+    assert fpkd.fit(config=resumed.config).dev.weighted_f1 == whole.trials[0].dev_score
     with pytest.raises(fpkd.FpkdError, match="other features, labels or settings"):
         fpkd.sweep(trials=4, out="whole", dropout=0.3, **QUICK)
 

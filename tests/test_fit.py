@@ -112,7 +112,7 @@ def test_the_run_folder():
     assert record["versions"]["torch"] == torch.__version__
     assert record["features"]["audio"]["fingerprint"] == fpkd.open_cache().index.columns["audio"].fingerprint
     assert record["settings"]["modalities"] == ["text", "audio", "video"]
-    curve = [epoch["dev_weighted_f1"] for epoch in record["heads"][0]["epochs"]]
+    curve = [epoch["dev_score"] for epoch in record["heads"][0]["epochs"]]
     assert json.loads((run / "metrics.json").read_text())["dev"]["weighted_f1"] == pytest.approx(max(curve))
     row = read_csv(run / "predictions.csv")[-1]
     assert [row[c] for c in ("text", "speaker", "valence", "fold", "fold (input)")] == [

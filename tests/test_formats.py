@@ -1,6 +1,7 @@
 """What a release stored keeps opening, and the programs in its docs keep working.
 
-`formats/1` was written by commit 099dbb0, through `formats/write.py`, and is never written again.
+`formats/1` was written by commit 099dbb0, through `formats/write.py`, and `formats/2` by commit 6bded4a, through
+`formats/write_2.py`. They are never written again.
 """
 
 import json
@@ -103,3 +104,18 @@ def test_a_run_from_a_newer_release_is_refused():
 def test_keys_stay_the_same():
     """If they change, every cache is recomputed."""
     assert digest(Prompt("", 'Zo\xeb: "', "Hi.", '" Zo\xeb feels', ".")) == "d40152f956ccc7a95e1d4578537ccd95"
+
+
+def test_a_cache_and_a_run_in_format_2_open_and_predict_as_they_did():
+    shutil.copytree(RELEASED.with_name("2"), "two")
+    run, features = Path("two/run"), {name: f"two/{name}.npz" for name in ("pulse", "gaze")}
+    stated = json.loads((run / "metrics.json").read_text())["test"]["weighted_f1"]
+    assert fpkd.cache_verify("two/cache").faults == {}
+    assert fpkd.evaluate(run, "calls", cache="two/cache", out="again").test.weighted_f1 == pytest.approx(stated)
+    assert fpkd.compare(run, "again").runs[1].difference.mean == 0
+    assert f"{stated:.2f}" in Path(fpkd.report(run)["file"]).read_text()
+    assert fpkd.runs("two").runs[0].test["weighted_f1"] == stated
+    turns = fpkd.predict(run, "two/calls.csv", features=features).turns
+    for turn, before in zip(turns, json.loads(Path("two/predicted.json").read_text()), strict=False):
+        assert turn.probabilities == pytest.approx(before, abs=1e-4)
+    assert fpkd.fit(cache="two/cache", config=run / "settings.toml").test.turns == 60

@@ -11,6 +11,7 @@ from support.caches import make
 from support.commands import Ran
 
 import fpkd
+from fpkd.heads.run import Run
 
 DOCS = Path(__file__).parent.parent / "docs"
 ODD_HEADS = """
@@ -117,3 +118,52 @@ def test_own_head_fails(head, message):
     Path("odd_heads.py").write_text(ODD_HEADS)
     with pytest.raises(fpkd.FpkdError, match=message):
         fpkd.fit(cache=make(10).write("cache"), head=head)
+
+
+DEEP = """
+import torch
+from torch import nn
+
+
+class Deep(nn.Module):
+    own_settings = {"layers": 1, "cell": "relu", "scale": 1.0}
+    search_space = {"layers": (1, 3), "cell": ["relu", "tanh"]}
+
+    def __init__(self, shapes, classes, settings):
+        super().__init__()
+        self.cell = getattr(torch, settings.cell)
+        self.layers = nn.ModuleList(nn.Linear(64, 64) for _ in range(settings.layers))
+        self.out = nn.Linear(64, classes)
+
+    def forward(self, batch):
+        values = batch.vector("text")
+        for layer in self.layers:
+            values = self.cell(layer(values))
+        return self.out(values)
+
+
+class OwnLoss(Deep):
+    def training_loss(self, logits, batch, labels):
+        return nn.functional.cross_entropy(logits, labels)
+"""
+
+
+def test_a_heads_own_settings_reach_it_from_set_files_and_sweep():
+    Path("deep.py").write_text(DEEP)
+    make(modalities=["text"]).plant("text").write("fpkd-cache")
+    Ran("fit", "--head", "deep:Deep", "--set", "layers=3", "--set", "epochs=1", "--out", "run")
+    assert len(Run.load("run").loaded().held[0].module.layers) == 3
+    assert fpkd.runs(".").runs[0].settings == {"epochs": 1, "layers": 3, "cell": "relu", "scale": 1.0}
+    assert Run.load(fpkd.fit(config="run/settings.toml", cell="tanh").run).settings.head_settings["layers"] == 3
+
+    swept = fpkd.sweep(head="deep:Deep", trials=6, epochs=1, seeds=1, cell="tanh")
+    assert len({trial.settings["layers"] for trial in swept.trials}) > 1
+    assert "cell" not in swept.trials[0].settings
+    assert fpkd.fit(config=swept.config).dev.weighted_f1 == swept.trials[0].dev_score
+
+    with pytest.raises(fpkd.FpkdError, match="Did you mean 'layers'"):
+        fpkd.fit(head="deep:Deep", layer=2)
+    with pytest.raises(fpkd.FpkdError, match="layers: Input should be a valid integer"):
+        fpkd.fit(head="deep:Deep", layers="many")
+    with pytest.raises(fpkd.FpkdError, match="not made for tags"):
+        fpkd.fit(head="deep:OwnLoss", task="tags")

@@ -93,3 +93,10 @@ def test_the_root_comes_from_the_variable_or_the_usual_folder(iemocap_tree, tmp_
 def test_read_iemocap_fails(tmp_path):
     with pytest.raises(FpkdError, match="has no IEMOCAP labels"):
         read(tmp_path, "6-class")
+
+
+def test_turns_have_valence_arousal_and_dominance(iemocap_tree):
+    turns = read_iemocap(Request(iemocap_tree[0], "6-class", "matching", FileMemo(None))).turns
+    assert {tuple(turn.extra[name] for name in ("valence", "arousal", "dominance")) for turn in turns} == {
+        ("2.5000", "3.0000", "2.0000")
+    }

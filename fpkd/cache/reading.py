@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from fpkd.cache.folder import DEFAULT_CACHE, Cache
 from fpkd.cache.index import Column, Index
 from fpkd.cache.shards import shards_in
 from fpkd.cache.store import Store, store_name
+from fpkd.core.copies import Content
 from fpkd.core.errors import FpkdError, require_choice
 from fpkd.core.features import Features
 from fpkd.core.files import published
@@ -20,6 +22,12 @@ from fpkd.core.turns import INPUTS, SPLITS, Indices, Turn, label_numbers
 
 if TYPE_CHECKING:
     from fpkd.cache.dataset import TurnDataset
+
+
+@dataclass(frozen=True)
+class Part:
+    index: Index
+    turns: Indices
 
 
 class Extraction:
@@ -41,6 +49,14 @@ class Extraction:
     @property
     def modalities(self) -> tuple[Modality, ...]:
         return tuple(self.index.columns)
+
+    @property
+    def parts(self) -> dict[str, Part]:
+        """By dataset. There are several only where extractions were joined."""
+        return {self.index.dataset: Part(self.index, np.arange(len(self.turns)))}
+
+    def contents(self) -> list[Content]:
+        return self.index.contents()
 
     @property
     def labels(self) -> NDArray[np.intp]:

@@ -1,8 +1,7 @@
 """One turn of a dialogue, in the same shape for every corpus."""
 
-import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
@@ -16,9 +15,8 @@ INPUTS: tuple[Input, ...] = get_args(Input)
 Split = Literal["train", "dev", "test"]
 SPLITS: tuple[Split, ...] = get_args(Split)
 
-NUMERAL = re.compile(r"[-+\u2212]?(\d{1,30}([.,]\d*)?|[.,]\d+)(e[-+]?\d\d?)?", re.ASCII)
-FEW_CLASSES, MANY_CLASSES = 3, 50  # so few numbers are always classes, and more than so many never are
-
+DATASET_COLUMN = "dataset"  # in `Turn.extra`, where several are joined
+NO_NAME = {"", "unknown", "unk", "na", "n/a", "nan", "null", "none", "?", "-"}  # in place of a speaker's
 LANGUAGE_COLUMN = "transcribed_from"  # in `Turn.extra`: the language of words that Whisper heard
 
 Indices = NDArray[np.intp]  # of turns, in their list
@@ -48,6 +46,7 @@ class Turn:
     split: Split | None = None
     extra: dict[str, str] = field(default_factory=dict)  # the corpus's other columns
     recording: str = ""  # a hash of the file with its sound, or else its picture, once `extract` has read that
+    label_cell: str = ""  # as it was written, where that is not just the class: it may be a score, or several tags
 
     def clip(self, kind: str) -> Clip | None:
         return {"audio": self.audio, "video": self.video}.get(kind)
@@ -71,21 +70,3 @@ def label_numbers(turns: Sequence[Turn], classes: Sequence[str]) -> NDArray[np.i
     """Each turn's place in `classes`, or -1 where it has none there."""
     places = {name: place for place, name in enumerate(classes)}
     return np.array([places.get(turn.label or "", -1) for turn in turns], np.intp)
-
-
-def label_number(label: str) -> float | None:
-    return float(label.replace(",", ".").replace("\u2212", "-")) if NUMERAL.fullmatch(label) else None
-
-
-def not_classes(labels: Mapping[str, int]) -> str | None:
-    """What to tell the user, if these labels, with their counts, are continuous scores."""
-    numbers = {number for label in labels if (number := label_number(label.rstrip(" %"))) is not None}
-    if len(numbers) <= FEW_CLASSES or len(numbers) < len(labels) / 2:
-        return None
-    is_sparse = len(numbers) > MANY_CLASSES or (len(numbers) > 10 and sum(labels.values()) < 3 * len(numbers))
-    if all(number.is_integer() for number in numbers) and not is_sparse:
-        return None
-    return (
-        f"the labels are continuous scores ({len(numbers):,} numbers from {min(numbers):g} to {max(numbers):g}), and "
-        "not classes. Sort them into named classes, such as low and high, in the manifest or with --label-map."
-    )

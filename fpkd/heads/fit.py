@@ -7,21 +7,28 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fpkd.cache.folder import DEFAULT_CACHE
+from fpkd.cache.joined import Datasets
 from fpkd.core.devices import needing_memory
 from fpkd.core.log import Log
 from fpkd.core.modalities import Modality
 from fpkd.core.turns import Indices
 from fpkd.heads.data.batches import Dialogues
 from fpkd.heads.data.dataset import FitData, open_data
+from fpkd.heads.data.labels import LABEL, Truth
 from fpkd.heads.run import Role, Run, new_folder, write_predictions
-from fpkd.heads.scoring.metrics import Scores, score
 from fpkd.heads.scoring.published import PaperFigure, paper_figure
 from fpkd.heads.settings import FitSettings, gather_settings
-from fpkd.heads.training.loop import Trainer, dev_probabilities, dev_scores, retrains
+from fpkd.heads.tasks.task import Outputs, Scores, Task
+from fpkd.heads.training.loop import Trainer, dev_outputs, retrains
 from fpkd.heads.training.optimiser import schedule
+
+
+@dataclass(frozen=True)
+class DatasetScores:
+    dev: Scores | None
+    test: Scores | None
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,9 @@ class FitResult:
     dataset: str
     encoders: str
     head: str
+    target: list[str]
+    task: str
+    metric: str  # that dev was judged by
     modalities: dict[Modality, int]  # with the number of turns that have each
     seeds: int
     split: str  # how the turns were divided
@@ -39,11 +49,12 @@ class FitResult:
     )  # on both sides of that split; None if none is known to be, but some turns have no speaker
     nameless: int  # labelled turns whose speaker is not known
     copies: dict[str, int]  # by split, turns that were not scored as they are copies of training turns
-    class_counts: dict[str, int]  # of all the labelled turns
+    class_counts: dict[str, int]  # of all the labelled turns, by class, tag or score
     left_out: dict[str, int]  # by the label map
     causal: bool  # whether every head passed the check
     dev: Scores
     test: Scores | None  # None for data whose splits have no test
+    datasets: dict[str, DatasetScores]  # where several were joined
     students: dict[str, Scores]  # of each student's own classifier, on the test turns that have its modality
     paper: PaperFigure | None
     notices: list[str]
@@ -51,7 +62,7 @@ class FitResult:
 
 
 def fit(
-    dataset: str | Path | None = None,
+    dataset: Datasets | None = None,
     *,
     encoders: str | Path | None = None,
     cache: str | Path = DEFAULT_CACHE,
@@ -61,7 +72,7 @@ def fit(
     quiet: bool = False,
     **overrides: Any,
 ) -> FitResult:
-    """Trains on the only extraction that matches. `overrides` are fields of `FitSettings`, and win over `config`."""
+    """Trains on the only extraction that matches each dataset. `overrides` are settings, and win over `config`."""
     settings, log = gather_settings(config, overrides), Log(quiet=quiet)
     return fit_data(open_data(cache, dataset, encoders, settings, device, log), settings, out, log)
 
@@ -69,7 +80,7 @@ def fit(
 @needing_memory("training")
 def fit_data(data: FitData, settings: FitSettings, out: str | Path | None, log: Log, title: str = "fit") -> FitResult:
     began = time.monotonic()
-    splits, labels, classes = data.splits, data.labels, data.classes
+    splits, task, truth = data.splits, data.task, data.truth
     present = {modality: data.extraction.present(modality) for modality in data.modalities}
     with (
         new_folder(out, f"{data.index.dataset}-{settings.head}") as folder,
@@ -78,16 +89,19 @@ def fit_data(data: FitData, settings: FitSettings, out: str | Path | None, log: 
         run = Run(folder, data.record(settings), str(data.device))
         on_dev = [_train_fold(run, data, number, bar.update) for number in range(1, len(splits.folds) + 1)]
         targets = _to_predict(data)
-        predicted, test = (
-            run.predict(data.turns, data.extraction, targets),
-            np.concatenate([f.test for f in splits.folds]),
-        )
+        predicted = run.predict(data.turns, data.extraction, targets)
+        _, dev, test = map(np.concatenate, zip(*splits.folds, strict=True))
+        scored = {"dev": (dev, np.concatenate(on_dev, axis=1)), "test": (test, predicted.by_seed[:, test])}
         tested = {modality: test[present[modality][test]] for modality in predicted.students}
+
         result = FitResult(
             run=folder,
             dataset=data.index.dataset,
             encoders=data.index.encoders,
             head=settings.head,
+            target=list(settings.target or [LABEL]),
+            task=task.KIND,
+            metric=task.metric,
             modalities={modality: int(has.sum()) for modality, has in present.items()},
             seeds=settings.seeds,
             split=splits.rule + (", and taken back for the final heads" if retrains(data, settings) else ""),
@@ -95,13 +109,22 @@ def fit_data(data: FitData, settings: FitSettings, out: str | Path | None, log: 
             shared_speakers=splits.shared_speakers or (None if splits.nameless else 0),
             nameless=splits.nameless,
             copies=splits.copies,
-            class_counts={name: int(np.sum(labels == label)) for label, name in enumerate(classes)},
+            class_counts=dict(zip(task.names, task.has(truth).sum(0).tolist(), strict=True)),
             left_out=data.left_out,
             causal=run.record.causal,
-            dev=dev_scores(data, on_dev),
-            test=score(labels[test], predicted.by_seed[:, test], classes) if len(test) else None,
+            dev=task.score(truth[dev], scored["dev"][1]),
+            test=task.score(truth[test], scored["test"][1]) if len(test) else None,
+            datasets={
+                name: DatasetScores(
+                    **{
+                        split: score_within(task, truth, data.extraction.parts[name].turns, *own)
+                        for split, own in scored.items()
+                    }
+                )
+                for name in run.record.datasets
+            },
             students={
-                m: score(labels[own], predicted.students[m][:, own], classes) for m, own in tested.items() if len(own)
+                m: task.score(truth[own], predicted.students[m][:, own]) for m, own in tested.items() if len(own)
             },
             paper=paper_figure(data.index, splits, run.settings),
             notices=log.notices,
@@ -111,9 +134,15 @@ def fit_data(data: FitData, settings: FitSettings, out: str | Path | None, log: 
         if len(splits.folds) == 1:
             predicted.by_seed[:, splits.folds[0].dev] = on_dev[0]
             roles |= dict.fromkeys(splits.folds[0].dev.tolist(), Role("dev", 1))
-        write_predictions(folder, data.turns, roles, predicted.by_seed, classes, present)
+        write_predictions(folder, task, data.turns, truth, roles, predicted.by_seed, present)
         run.save(result)
     return result
+
+
+def score_within(task: Task, truth: Truth, dataset: Indices, turns: Indices, by_seed: Outputs) -> Scores | None:
+    """Of those `turns` that are in the dataset. `by_seed` has a row for each of `turns`."""
+    own = np.isin(turns, dataset)
+    return task.score(truth[turns[own]], by_seed[:, own]) if own.any() else None
 
 
 def _all_epochs(data: FitData, settings: FitSettings) -> int:
@@ -122,8 +151,8 @@ def _all_epochs(data: FitData, settings: FitSettings) -> int:
     return settings.seeds * sum(schedule(dialogues.passages(turns), turns, settings)[1] for turns in sets)
 
 
-def _train_fold(run: Run, data: FitData, number: int, after_epoch: Callable[[], object]) -> NDArray[np.float32]:
-    """Adds the fold's heads to the run, and returns the probabilities for its dev turns."""
+def _train_fold(run: Run, data: FitData, number: int, after_epoch: Callable[[], object]) -> Outputs:
+    """Adds the fold's heads to the run, and returns the outputs for its dev turns."""
     train, dev, _ = data.splits.folds[number - 1]
 
     def trainer_on(turns: Indices) -> Trainer:
@@ -131,7 +160,7 @@ def _train_fold(run: Run, data: FitData, number: int, after_epoch: Callable[[], 
 
     trainer = trainer_on(train)
     heads = trainer.tuned_heads()
-    on_dev = dev_probabilities(run, data, heads)
+    on_dev = dev_outputs(run, data, heads)
     if retrains(data, run.settings):
         del trainer  # or the features would be in memory twice
         trainer = trainer_on(np.union1d(train, dev))
@@ -146,7 +175,7 @@ def _to_predict(data: FitData) -> dict[int, Indices]:
     """By fold: its test turns, and the unlabelled turns of every dialogue that is not another fold's to test."""
     turns, folds = data.turns, data.splits.folds
     tested_in = {turns[place].dialogue: number for number, fold in enumerate(folds, 1) for place in fold.test}
-    unlabelled = np.flatnonzero(data.labels < 0)
+    unlabelled = np.flatnonzero([turn.label is None for turn in turns])
     return {
         number: np.array(
             [*fold.test, *(p for p in unlabelled if tested_in.get(turns[p].dialogue, number) == number)], np.intp

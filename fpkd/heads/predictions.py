@@ -1,10 +1,10 @@
-"""What a run predicts: probabilities as arrays, a turn with its emotion, and the table of such turns."""
+"""What a run predicts: its outputs as arrays, a turn with its prediction, and the table of such turns."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,20 +14,21 @@ from fpkd.core.spreadsheet import write_csv
 from fpkd.core.turns import Turn
 
 DECIMALS = 6
+NO_TAGS = "none"
 FIRST_COLUMNS = ("id", "dialogue", "speaker", "start", "end", "text")
 
 
 @dataclass(frozen=True)
-class Probabilities:
+class RunOutputs:
     """With a row for every turn, which is zero unless it was predicted. Each seed is the mean of its folds."""
 
-    by_seed: NDArray[np.float32]  # [seeds, turns, classes]
+    by_seed: NDArray[np.float32]  # [seeds, turns, the task's width]
     students: dict[Modality, NDArray[np.float32]]  # the same, from each student's own classifier
     attention: dict[Modality, NDArray[np.float32]]  # FPA's mean weights, [turns, frames, regions], if asked for
 
     @functools.cached_property
     def mean(self) -> NDArray[np.float64]:
-        """`[turns, classes]`"""
+        """`[turns, width]`"""
         return np.asarray(self.by_seed.mean(0, dtype=float))
 
 
@@ -41,7 +42,7 @@ class FaceView:
 
 @dataclass(frozen=True, slots=True)
 class Explanation:
-    # How far the predicted emotion's probability falls when a modality is hidden, here and in the context: -1 to 1.
+    # How far the highest probability falls, or the scores move, when a modality is hidden from the dialogue: -1 to 1.
     influence: dict[Modality, float]
     faces: list[FaceView | None]  # by frame, None where the face is out of view; empty with no face
 
@@ -54,20 +55,28 @@ class PredictedTurn:
     start: float | None  # seconds; None for a turn that is not cut from a longer file
     end: float | None
     text: str
-    emotion: str | None  # None for a turn with no modality
+    emotion: str | None  # None for a turn with no modality, and for a run of tags or scores
     confidence: float | None
-    probabilities: dict[str, float]  # empty where there is no emotion
+    probabilities: dict[str, float]  # of the classes or tags
     modalities: list[Modality]  # those that it had
     masked: dict[Modality, str] = field(default_factory=dict)  # why each of the run's others is absent
     transcribed_from: str | None = None  # the language that Whisper heard, where the text is Whisper's
     file: str | None = None  # the video, or else the sound
     extra: dict[str, str] = field(default_factory=dict)  # a manifest's other columns
     explanation: Explanation | None = None
+    tags: list[str] = field(default_factory=list)  # the most probable first
+    scores: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def summary(self) -> str | None:
+        """The prediction in a few words, whatever the task. None where there is none."""
+        scores = ", ".join(f"{name} {value:.3g}" for name, value in self.scores.items())
+        return self.emotion or scores or "+".join(self.tags) or (NO_TAGS if self.probabilities else None)
 
     @classmethod
-    def of(cls, turn: Turn, probabilities: Iterable[tuple[str, float]], modalities: list[Modality]) -> Self:
-        rounded = {name: round(share, DECIMALS) for name, share in probabilities}
-        emotion, clip = max(rounded, key=rounded.__getitem__, default=None), turn.video or turn.audio
+    def of(cls, turn: Turn, predicted: Mapping[str, Any], modalities: list[Modality]) -> Self:
+        """`predicted` is what the task makes of the turn's outputs, or empty."""
+        clip = turn.video or turn.audio
         return cls(
             id=turn.id,
             dialogue=turn.dialogue,
@@ -75,40 +84,42 @@ class PredictedTurn:
             start=clip.start if clip and (clip.start or clip.end) else None,
             end=clip.end if clip else None,
             text=turn.text,
-            emotion=emotion,
-            confidence=rounded[emotion] if emotion else None,
-            probabilities=rounded,
             modalities=modalities,
             file=clip.path or None if clip else None,
             extra=turn.extra,
+            **{"emotion": None, "confidence": None, "probabilities": {}, **predicted},
         )
+
+
+def rounded(names: Iterable[str], probabilities: Iterable[float]) -> dict[str, float]:
+    return {name: round(share, DECIMALS) for name, share in zip(names, probabilities, strict=True)}
+
+
+def probability_columns(names: Iterable[str]) -> dict[str, Callable[[PredictedTurn], object]]:
+    def cell(name: str) -> Callable[[PredictedTurn], object]:
+        return lambda turn: turn.probabilities.get(name)
+
+    return {f"p_{name}": cell(name) for name in names}
 
 
 def write_table(
     path: Path,
     turns: Sequence[PredictedTurn],
-    classes: Sequence[str],
+    predicted: Mapping[str, Callable[[PredictedTurn], object]],
     *,
     before: Mapping[str, Sequence[object]] | None = None,
     after: Sequence[str] = (),
 ) -> None:
-    """As CSV. The columns `before` stand before the emotion, and the fields `after` follow the modalities."""
+    """As CSV. The columns `before` stand before the `predicted` ones, and the fields `after` follow the modalities."""
     before = before or {}
-    header = [
-        *FIRST_COLUMNS,
-        *before,
-        "emotion",
-        "confidence",
-        *(f"p_{name}" for name in classes),
-        "modalities",
-        *after,
-    ]
+    header = [*FIRST_COLUMNS, *before, *predicted, "modalities", *after]
     extras = list(dict.fromkeys(column for turn in turns for column in turn.extra))
     rows = (
         [
             *(getattr(turn, column) for column in FIRST_COLUMNS),
             *(cells[row] for cells in before.values()),
-            *(turn.emotion, turn.confidence, *map(turn.probabilities.get, classes), "+".join(turn.modalities)),
+            *(cell(turn) for cell in predicted.values()),
+            "+".join(turn.modalities),
             *(getattr(turn, column) for column in after),
             *map(turn.extra.get, extras),
         ]

@@ -1,17 +1,20 @@
 """What a run knows of itself: the content of its `run.json`."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, Field
+from pydantic import AliasChoices, BaseModel, Field
 
 from fpkd.cache.index import Source
 from fpkd.core.copies import Content
 from fpkd.core.modalities import Modality, Origin
 from fpkd.heads.settings import FitSettings
+from fpkd.heads.tasks import TASKS
+from fpkd.heads.tasks.task import Calibration, Task
 
 # In format 1, the default head had inputs for text, audio and video, whichever of them the run had.
-RUN_FORMAT = 2
+# Formats 1 and 2 have classes alone, one dataset, and dev's weighted F1 in the learning curves.
+RUN_FORMAT = 3
 RUN_LIBRARIES = ("fpkd", "torch", "numpy", "h5py", "safetensors")
 
 
@@ -20,7 +23,7 @@ class Epoch:
     classification_loss: float
     feature_loss: float
     dev_loss: float | None = None
-    dev_weighted_f1: float | None = None
+    dev_score: Annotated[float | None, Field(validation_alias=AliasChoices("dev_score", "dev_weighted_f1"))] = None
 
 
 @dataclass
@@ -30,6 +33,7 @@ class HeadRecord:
     weights: str  # a file in the run
     classes: list[str]  # those that its training turns had, in the order of its outputs
     temperature: float = 1.0
+    calibration: Calibration = field(default_factory=dict)
     tuned: dict[str, Any] = field(default_factory=dict)  # the small values that its `after_training` set
     causal: bool = True
     batch_size: int = 0
@@ -57,10 +61,12 @@ class Record(BaseModel):
     threads: int
     settings: FitSettings
     device: str
-    classes: list[str]
+    classes: list[str]  # or the tags, or the scores' names
+    ranges: dict[str, tuple[float, float]] = Field(default_factory=dict)  # of scores
     causal: bool = True  # whether every head passed the check
     heads: list[HeadRecord] = Field(default_factory=list)
     dataset: str
+    datasets: list[str] = Field(default_factory=list)  # where several were joined
     encoders: str
     source: Source
     features: dict[Modality, FeatureRecord]
@@ -69,6 +75,11 @@ class Record(BaseModel):
     seen: list[str] = Field(
         default_factory=list, exclude=True
     )  # all that format 1 has: keys of any fold's train and dev
+
+    @property
+    def task(self) -> Task:
+        settings = self.settings
+        return TASKS[settings.task](self.classes, settings.select, settings.micro_without, self.ranges)
 
     def learned(self, fold: FoldRecord) -> list[Content]:
         """What that fold's heads trained or were tuned on."""

@@ -27,9 +27,13 @@ from fpkd.core.features import FeatureSource
 from fpkd.core.files import write_json
 from fpkd.core.modalities import Modality, parse_modalities
 from fpkd.core.turns import Indices, Turn
-from fpkd.heads.predictions import PredictedTurn, Probabilities, write_table
+from fpkd.heads.data.labels import Truth
+from fpkd.heads.predictions import PredictedTurn, RunOutputs, write_table
 from fpkd.heads.record import RUN_FORMAT, HeadRecord, Record
 from fpkd.heads.settings import FitSettings, write_settings
+from fpkd.heads.tasks import TASKS
+from fpkd.heads.tasks.classes import one_hot
+from fpkd.heads.tasks.task import Outputs, Task
 
 if TYPE_CHECKING:
     from fpkd.heads.trained import TrainedHead
@@ -77,6 +81,10 @@ class Run:
     @property
     def classes(self) -> list[str]:
         return self.record.classes
+
+    @property
+    def task(self) -> Task:
+        return self.record.task
 
     @property
     def modalities(self) -> tuple[Modality, ...]:
@@ -130,16 +138,16 @@ class Run:
         *,
         modalities: Collection[Modality] | None = None,
         attention: bool = False,
-    ) -> Probabilities:
+    ) -> RunOutputs:
         """Predicts `targets`, which may differ by fold, or else every turn. All but `modalities` are hidden."""
         from fpkd.core.devices import choose_device, needing_memory
         from fpkd.heads.data.batches import Dialogues
 
         records = [head.record for head in self.held] or self.record.heads
-        seeds = sorted({record.seed for record in records})
+        task, seeds = self.task, sorted({record.seed for record in records})
         hidden = set() if modalities is None else set(self.modalities).difference(modalities)
         votes, weights = np.zeros((len(seeds), len(turns), 1), np.float32), dict[Modality, NDArray[np.float32]]()
-        sums: dict[Modality | None, NDArray[np.float32]] = defaultdict(lambda: votes.repeat(len(self.classes), 2) * 0)
+        sums: dict[Modality | None, NDArray[np.float32]] = defaultdict(lambda: votes.repeat(task.width, 2) * 0)
         for fold in sorted({record.fold for record in records}):
             heads = [head for head in self.held if head.record.fold == fold] or self.loaded(fold).held
             readers = heads[0].readers(self.record.features, features, hidden)  # a fold's heads share their scalers
@@ -153,12 +161,12 @@ class Run:
                         output, seed = head.output(batch), seeds.index(head.record.seed)
                     votes[seed, rows] += 1
                     for name, logits in [(None, output.logits), *((m, s.logits) for m, s in output.students.items())]:
-                        sums[name][seed, rows] += head.probabilities(logits[batch.is_target], self.classes)
+                        sums[name][seed, rows] += head.calibrated(logits[batch.is_target], task)
                     for name, found in output.attention.items() if attention else ():
                         if name not in weights:
                             weights[name] = np.zeros((len(turns), *found.shape[1:]), np.float32)
                         weights[name][rows] += found[batch.is_target].float().cpu().numpy()
-        return Probabilities(
+        return RunOutputs(
             sums[None] / votes.clip(1),
             {name: total / votes.clip(1) for name, total in sums.items() if name},
             {name: total / votes.sum(0).clip(1)[..., None] for name, total in weights.items()},
@@ -231,36 +239,41 @@ class StoredTurn(NamedTuple):
 
 @dataclass(frozen=True)
 class StoredPredictions:
-    """The probabilities that heads gave to turns that they did not learn from, seed by seed."""
+    """The outputs that heads gave to turns that they did not learn from, seed by seed."""
 
     turns: list[StoredTurn]
-    classes: list[str]
-    by_seed: NDArray[np.float32]  # [seeds, turns, classes]
+    task: Task
+    truth: Truth
+    by_seed: Outputs  # [seeds, turns, width]
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         """From a run, or from the folder that `evaluate` wrote."""
         try:
             with safe_open(folder / BY_SEED, "numpy") as file:
-                facts, by_seed = file.metadata(), file.get_tensor("probabilities")
+                facts, arrays = file.metadata(), {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         except (OSError, SafetensorError) as error:
             raise FpkdError(f"{folder} is not a finished run: {error}") from error
-        return cls([StoredTurn(*row) for row in json.loads(facts["rows"])], json.loads(facts["classes"]), by_seed)
+        turns, names = [StoredTurn(*row) for row in json.loads(facts["rows"])], json.loads(facts["classes"])
+        task = TASKS[facts.get("task", "classes")](names, **json.loads(facts.get("scoring", "{}")))
+        truth = arrays["truth"] if "truth" in arrays else one_hot([turn.label for turn in turns], names).truth
+        return cls(turns, task, truth, arrays["probabilities"])
 
     def only(self, split: str) -> StoredPredictions:
         """In the order of the turns' ids."""
         rows = sorted(
             (row for row, turn in enumerate(self.turns) if turn.split == split), key=lambda r: self.turns[r].id
         )
-        return StoredPredictions([self.turns[row] for row in rows], self.classes, self.by_seed[:, rows])
+        return StoredPredictions([self.turns[row] for row in rows], self.task, self.truth[rows], self.by_seed[:, rows])
 
 
 def write_predictions(
     folder: Path,
+    task: Task,
     turns: Sequence[Turn],
+    truth: Truth,
     roles: Mapping[int, Role],
-    by_seed: NDArray[np.float32],
-    classes: list[str],
+    by_seed: Outputs,
     present: Mapping[Modality, NDArray[np.bool_]],
 ) -> None:
     """Of the turns whose indices are in `roles`: as a table, and seed by seed."""
@@ -268,13 +281,15 @@ def write_predictions(
     by_seed, labels = np.ascontiguousarray(by_seed[:, rows]), [turns[row].label for row in rows]
     splits, folds = zip(*(roles[row] if turns[row].label else Role("", None) for row in rows), strict=True)
     predicted = [
-        PredictedTurn.of(turns[row], zip(classes, mean, strict=True), [m for m, has in present.items() if has[row]])
+        PredictedTurn.of(turns[row], task.predicted(mean), [m for m, has in present.items() if has[row]])
         for row, mean in zip(rows, by_seed.mean(0, dtype=float).tolist(), strict=True)
     ]
-    write_table(folder / TABLE, predicted, classes, before={"split": splits, "fold": folds, "label": labels})
+    write_table(folder / TABLE, predicted, task.columns(), before={"split": splits, "fold": folds, "label": labels})
     # Said again here, because a spreadsheet that opens the table may save it with other ids.
     stored = [
         StoredTurn(t.id, t.dialogue, label, split) for t, label, split in zip(predicted, labels, splits, strict=True)
     ]
-    facts = {"classes": json.dumps(classes), "rows": json.dumps(stored)}
-    (folder / BY_SEED).write_bytes(save({"probabilities": by_seed}, facts))
+    scoring = asdict(task)
+    facts = {"classes": scoring.pop("names"), "rows": stored, "scoring": scoring}
+    metadata = {name: json.dumps(value) for name, value in facts.items()} | {"task": task.KIND}
+    (folder / BY_SEED).write_bytes(save({"probabilities": by_seed, "truth": truth[rows]}, metadata))

@@ -2,25 +2,52 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import tomli_w
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, create_model, model_validator
 
-from fpkd.core.errors import FpkdError
+from fpkd.core.errors import FpkdError, choices
 from fpkd.core.files import published
 from fpkd.core.modalities import Modality, parse_modalities
-from fpkd.core.settings import Settings, read_toml
-from fpkd.heads.data.labels import parse_label_map
+from fpkd.core.settings import Settings, import_class, read_toml
+from fpkd.heads.data.labels import parse_label_map, parse_names, parse_pairs
+from fpkd.heads.tasks import TASKS
+from fpkd.heads.tasks.task import BALANCED
 
 Share = Annotated[float, Field(ge=0, lt=1)]
+Names = Annotated[tuple[str, ...], BeforeValidator(parse_names)]
+ARGUMENTS = ("dataset", "encoders", "cache", "config", "out", "device", "quiet", "trials")  # of `fit` and `sweep`
 
 
 def _modalities(names: Any) -> Any:
     return parse_modalities(names) if isinstance(names, str | list | tuple) else names
 
 
+def _task(name: str) -> str:
+    if name not in TASKS:
+        raise ValueError(f"unknown task {name!r}. {choices(name, TASKS)}")
+    return name
+
+
+def _metric(name: str) -> str:
+    name = name.strip().lower().replace("-", "_").replace(" ", "_")
+    return {"ua": "unweighted_accuracy", "uar": "unweighted_accuracy", "wa": "accuracy"}.get(name, name)
+
+
+def _class_weights(given: Any) -> Any:
+    if isinstance(given, str):
+        is_balanced = given.strip().lower() == BALANCED
+        return BALANCED if is_balanced else dict(parse_pairs(given, f"{BALANCED}, or fear=3,disgust=2"))
+    return {str(name).lower(): weight for name, weight in given.items()} if isinstance(given, Mapping) else given
+
+
 class FitSettings(Settings):
+    target: Names | None = None  # columns; by default the label
+    task: Annotated[str, AfterValidator(_task)] = "classes"  # unless it is given, a target's values decide
+    select: Annotated[str, AfterValidator(_metric)] | None = None  # the metric that dev is judged by
+    micro_without: Names = ()  # classes that micro F1 leaves out
+
     head: str = "fpkd"
     modalities: Annotated[tuple[Modality, ...] | None, BeforeValidator(_modalities)] = None  # by default, all cached
 
@@ -45,6 +72,7 @@ class FitSettings(Settings):
     alpha: float = Field(1.0, gt=0)  # eq. 9
     beta: float = Field(3.0, ge=0)
     label_smoothing: Share = 0.05
+    class_weights: Annotated[str | dict[str, PositiveFloat] | None, BeforeValidator(_class_weights)] = None
 
     learning_rate: float = Field(5e-4, gt=0)
     weight_decay: float = Field(0.1, ge=0)
@@ -55,6 +83,26 @@ class FitSettings(Settings):
     # For the features. It changes no result and belongs to the machine, so no run records it.
     memory_gb: float | None = Field(None, ge=0, exclude=True)
 
+    head_settings: dict[str, Any] = Field(default_factory=dict)  # a head's own, which are attributes too
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            own = self.__dict__.get("head_settings", {})
+            return own[name] if name in own else super().__getattr__(name)
+
+    def flat(self) -> dict[str, Any]:
+        """As a user writes them."""
+        return self.model_dump(exclude_none=True, exclude={"head_settings"}) | self.head_settings
+
+    def changed(self, values: Mapping[str, Any]) -> Self:
+        own = {name: value for name, value in values.items() if name not in type(self).model_fields}
+        common = {name: value for name, value in values.items() if name not in own}
+        return self.model_copy(update=common | {"head_settings": self.head_settings | own})
+
+    def with_head_defaults(self) -> Self:
+        return self.model_copy(update={"head_settings": own_settings(self.head) | self.head_settings})
+
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
         if self.width % self.attention_heads:
@@ -62,16 +110,33 @@ class FitSettings(Settings):
         return self
 
 
+def own_settings(head: str) -> dict[str, Any]:
+    """Those that a user's head declares, with their defaults."""
+    declared = dict(getattr(import_class(head, "head"), "own_settings", {})) if ":" in head else {}
+    for name, default in declared.items():
+        if name in (*FitSettings.model_fields, *ARGUMENTS, *dir(FitSettings)) or not name.isidentifier():
+            raise FpkdError(f"The head {head} can't have a setting named {name!r}. Choose another name.")
+        if not isinstance(default, int | float | str):
+            raise FpkdError(f"The default of {name} in the head {head} must be a number, a string, True or False.")
+    return declared
+
+
 def gather_settings(config: str | Path | None, overrides: Mapping[str, Any]) -> FitSettings:
     """Overrides win over the file, unless they are None."""
     values = read_toml(Path(config).expanduser()) if config else {}
     values |= {name: value for name, value in overrides.items() if value is not None}
-    return FitSettings.checked(values, f"{config} or the options" if config else "the options")
+    source = f"{config} or the options" if config else "the options"
+    if not (declared := own_settings(str(values.get("head", "")))):
+        return FitSettings.checked(values, source)
+    fields: dict[str, Any] = {name: (type(default), default) for name, default in declared.items()}
+    whole = create_model("HeadSettings", __base__=FitSettings, **fields).checked(values, source)
+    common = FitSettings.checked({name: value for name, value in values.items() if name not in declared}, source)
+    return common.changed({name: getattr(whole, name) for name in values if name in declared})
 
 
 def write_settings(path: Path, settings: FitSettings) -> None:
     with published(path) as temporary:
-        temporary.write_bytes(tomli_w.dumps(settings.model_dump(exclude_none=True)).encode())
+        temporary.write_bytes(tomli_w.dumps(settings.flat()).encode())
 
 
 def parse_assignments(assignments: list[str], options: Mapping[str, Any]) -> dict[str, Any]:
@@ -84,8 +149,6 @@ def parse_assignments(assignments: list[str], options: Mapping[str, Any]) -> dic
         if (name := name.strip().replace("-", "_")) in (*values, *options):
             raise FpkdError(f"The setting {name} is given twice, and takes one value.")
         values[name] = value.strip()
-    # Checked here, so that a name such as `cache` is not taken for one of `fit`'s own arguments.
-    FitSettings.checked(
-        {name: value for name, value in values.items() if name not in FitSettings.model_fields}, "--set"
-    )
+    # Or a name such as `cache` would be taken for one of `fit`'s own arguments.
+    FitSettings.checked({name: value for name, value in values.items() if name in ARGUMENTS}, "--set")
     return {**values, **options}

@@ -1,4 +1,4 @@
-"""One trained head with its scalers: its weights as a file, and its probabilities for a batch."""
+"""One trained head with its scalers: its weights as a file, and its outputs for a batch."""
 
 import functools
 from collections.abc import Container, Mapping
@@ -8,7 +8,6 @@ from typing import Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import nn
@@ -22,6 +21,7 @@ from fpkd.heads.data.scaling import Scaler, all_absent, standardised
 from fpkd.heads.models import head_class
 from fpkd.heads.models.interface import Output, Shape, Shapes, checked_output
 from fpkd.heads.record import HeadRecord, Record
+from fpkd.heads.tasks.task import Outputs, Task
 
 MAX_RECORDED = 64  # numbers; a larger result of `after_training` is in the weights alone
 
@@ -41,7 +41,7 @@ class TrainedHead:
             slots = [INPUTS] if (run.format, run.settings.head) == (1, "fpkd") else []
             with torch.random.fork_rng([]):
                 module = head_class(run.settings.head)(
-                    shapes_of(scalers, run.features), len(record.classes), run.settings, *slots
+                    shapes_of(scalers, run.features), len(record.classes), run.settings.with_head_defaults(), *slots
                 )
             module.load_state_dict({key.removeprefix("head."): value for key, value in tensors.items()})
         except (SafetensorError, RuntimeError) as error:
@@ -68,10 +68,9 @@ class TrainedHead:
     def output(self, batch: Batch) -> Output:
         return checked_output(self.module, self.module.eval()(batch), batch, len(self.record.classes))
 
-    def probabilities(self, logits: torch.Tensor, classes: list[str]) -> NDArray[np.float32]:
-        """Calibrated, `[turns, classes]`. A class that the head never saw gets 0."""
-        columns = np.eye(len(classes), dtype=np.float32)[[classes.index(name) for name in self.record.classes]]
-        return np.asarray((logits.float().cpu() / self.record.temperature).softmax(1).numpy() @ columns)
+    def calibrated(self, logits: torch.Tensor, task: Task) -> Outputs:
+        known = np.array([task.names.index(name) for name in self.record.classes])
+        return task.outputs(logits.float().cpu() / self.record.temperature, known, self.record.calibration)
 
     def readers(
         self, origins: Mapping[Modality, Origin], source: FeatureSource, hidden: Container[Modality]

@@ -23,11 +23,12 @@ from fpkd.cache.index import Index, array_files, imported_hash
 from fpkd.core.errors import FpkdError
 from fpkd.core.features import Absent, Cause, Feature, measured
 from fpkd.core.files import digest
+from fpkd.core.labels import EMPTY_MARKS
 from fpkd.core.log import Log, counted
 from fpkd.core.machine import library_versions
 from fpkd.core.modalities import IMPORTED, LAYOUTS, Modality, Origin, new_name
 from fpkd.core.turns import Turn
-from fpkd.pipeline.corpora.tables import EMPTY_MARKS, Faults, cell_of, read_rows
+from fpkd.pipeline.corpora.tables import Faults, cell_of, read_rows
 from fpkd.pipeline.limits import MAX_IMPORTED_BYTES
 
 # A path; `(ids, values)`; a mapping with `id` and `values`, as `np.load` gives; or each id's array.

@@ -27,7 +27,7 @@ def label_turns(
     *,
     explain: bool,
 ) -> list[PredictedTurn]:
-    crops: dict[str, list[bytes | None]] = {}
+    task, crops = run.task, dict[str, list[bytes | None]]()
 
     def keep(key: str, strip: FaceStrip) -> None:
         from fpkd.pipeline.faces.crops import jpegs  # only faces need OpenCV
@@ -47,21 +47,23 @@ def label_turns(
         }
 
     def explained(number: int, had: list[Modality]) -> Explanation:
-        best, views = whole.mean[number].argmax(), []
+        views = []
         if face in had:
             own = crops[str(features.keys[face][number])]
             weights = whole.attention[face][number].tolist() if face in whole.attention else []
             weights = weights if len(weights) == len(own) else [None] * len(own)
             views = [FaceView(crop, frame) if crop else None for crop, frame in zip(own, weights, strict=True)]
-        falls = {m: round(float(whole.mean[number, best] - without[m][number, best]), DECIMALS) for m in had}
+        falls = {m: round(task.influence(whole.mean[number], without[m][number]), DECIMALS) for m in had}
         return Explanation(falls, views)
 
     def described(number: int, turn: Turn) -> PredictedTurn:
         absent = {m: str(found.cause) for m in modalities if isinstance(found := features.find(m, number), Absent)}
         had = [modality for modality in modalities if modality not in absent]
-        extra = {name: value for name, value in (("label", turn.label), ("split", turn.split)) if value} | turn.extra
+        extra = {
+            name: value for name, value in (("label", turn.label_cell or turn.label), ("split", turn.split)) if value
+        } | turn.extra
         return replace(
-            PredictedTurn.of(turn, zip(run.classes, whole.mean[number].tolist(), strict=True) if had else (), had),
+            PredictedTurn.of(turn, task.predicted(whole.mean[number].tolist()) if had else {}, had),
             masked=absent,
             transcribed_from=extra.pop(LANGUAGE_COLUMN, None) or None,
             extra=extra,

@@ -13,6 +13,7 @@ from fpkd.core.files import published
 from fpkd.core.modalities import Modality
 from fpkd.core.turns import LANGUAGE_COLUMN, Turn
 from fpkd.heads.predictions import FIRST_COLUMNS, PredictedTurn, write_table
+from fpkd.heads.tasks import TASKS
 from fpkd.pipeline.corpora.subtitles import OWN_HEADER
 
 
@@ -26,6 +27,8 @@ class Prediction:
     notices: list[str] = field(default_factory=list)
     out: Path | None = None
     seconds: float = 0.0
+    task: str = "classes"  # with tags or scores, `classes` has their names
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # of scores, in the run's data
 
 
 class OutputFormat(NamedTuple):
@@ -46,7 +49,13 @@ def is_ours(path: Path) -> bool:
     with path.open(encoding="utf-8", errors="replace") as file:
         line = file.readline(100_000)
     is_json = line.startswith('{"id": ') and f'"{LANGUAGE_COLUMN}": ' in line and '"probabilities": ' in line
-    return not line or is_json or line.startswith((OWN_HEADER, ",".join(FIRST_COLUMNS) + ",emotion,confidence,p_"))
+    return (
+        not line
+        or is_json
+        or line.startswith(
+            (OWN_HEADER, *(f"{','.join(FIRST_COLUMNS)},{first}" for first in ("emotion,confidence,p_", "predicted_")))
+        )
+    )
 
 
 def require_one_timeline(turns: Sequence[Turn]) -> None:
@@ -67,7 +76,8 @@ def json_line(turn: PredictedTurn) -> str:
 
 def _write_csv(prediction: Prediction, out: Path) -> None:
     with published(out) as temporary:
-        write_table(temporary, prediction.turns, prediction.classes, after=(LANGUAGE_COLUMN, "file"))
+        columns = TASKS[prediction.task](prediction.classes).columns()
+        write_table(temporary, prediction.turns, columns, after=(LANGUAGE_COLUMN, "file"))
 
 
 def _vtt_lines(prediction: Prediction) -> Iterable[str]:
@@ -80,9 +90,8 @@ def _vtt_lines(prediction: Prediction) -> Iterable[str]:
         start = turn.start or 0
         end = turn.end or duration(turn.file or "") or start
         voice = f"<v {_escaped(turn.speaker)}>" if turn.speaker else ""
-        emotion = (
-            f"[{turn.emotion} {turn.confidence:.0%}; {'+'.join(turn.modalities)}]" if turn.emotion else "[no label]"
-        )
+        confidence = f" {turn.confidence:.0%}" if turn.emotion else ""
+        emotion = f"[{turn.summary}{confidence}; {'+'.join(turn.modalities)}]" if turn.summary else "[no label]"
         yield f"\n{_stamp(start)} --> {_stamp(end)}\n{voice}{_escaped(f'{emotion} {turn.text}')}"
 
 

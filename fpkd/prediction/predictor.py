@@ -159,7 +159,16 @@ class BasePredictor:
         describe_languages((turn.transcribed_from for turn in labelled), self._transcriber.name, text_encoders, log)
         seconds = round(time.monotonic() - began, 2)
         result = Prediction(
-            self._run.folder, self.classes, list(chosen), labelled, failed, call.log.notices, file, seconds
+            self._run.folder,
+            self.classes,
+            list(chosen),
+            labelled,
+            failed,
+            call.log.notices,
+            file,
+            seconds,
+            self._run.task.KIND,
+            self._run.task.ranges,
         )
         if file:
             self._write(result, file)

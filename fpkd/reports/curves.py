@@ -10,10 +10,9 @@ from fpkd.heads.record import HeadRecord
 
 MOST_STEPS = 5
 TITLES = {
-    "classification_loss": "Classification loss on train",
+    "classification_loss": "Prediction loss on train",
     "feature_loss": "Distillation loss on train",
-    "dev_loss": "Cross-entropy on dev",
-    "dev_weighted_f1": "Weighted F1 on dev",
+    "dev_loss": "Loss on dev",
 }
 
 Ticks = list[tuple[float, str]]  # percent from the left or the top, and label
@@ -26,11 +25,11 @@ class Plot(NamedTuple):
     down: Ticks
 
 
-def learning_curves(heads: Sequence[HeadRecord]) -> dict[str, Plot | None]:
+def learning_curves(heads: Sequence[HeadRecord], metric: str) -> dict[str, Plot | None]:
     """By title. None for a loss that was always zero."""
     return {
         title: _plot([[getattr(epoch, name) or 0.0 for epoch in head.epochs] for head in heads])
-        for name, title in TITLES.items()
+        for name, title in (TITLES | {"dev_score": f"{metric} on dev"}).items()
     }
 
 
@@ -38,7 +37,7 @@ def _plot(series: list[list[float]]) -> Plot | None:
     values = np.concatenate(series)
     if not values.any():
         return None
-    step = _round_step(np.ptp(values) or values.max())
+    step = _round_step(np.ptp(values) or abs(values.max()))
     low = math.floor(values.min() / step)
     high = max(math.ceil(values.max() / step), low + 1)
     epochs, shared = max(map(len, series)), min(map(len, series))

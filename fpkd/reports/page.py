@@ -69,7 +69,7 @@ def render(template: str, path: Path, *, script: str | None = None, **values: An
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    environment.filters |= {"counted": counted, "clock": clock, "number": number}
+    environment.filters |= {"counted": counted, "clock": clock, "number": number, "capital": capital}
     # A file's name may hold bytes that are no UTF-8.
     with published(path) as temporary, temporary.open("w", encoding="utf-8", errors="replace", newline="") as file:
         file.write(SIGNATURE)
@@ -81,6 +81,10 @@ def clock(seconds: float) -> str:
     minutes, second = divmod(int(seconds), 60)
     hours, minute = divmod(minutes, 60)
     return f"{hours}:{minute:02}:{second:02}" if hours else f"{minute}:{second:02}"
+
+
+def capital(words: str) -> str:
+    return words[:1].upper() + words[1:]
 
 
 def number(value: float, decimals: int = 0) -> str:

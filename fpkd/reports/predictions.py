@@ -73,13 +73,24 @@ def write_page(prediction: Prediction, path: Path) -> None:
         script="player.js",
         prediction=prediction,
         colours=emotion_colours(prediction.classes),
-        counts=Counter(turn.emotion for turn in turns),
+        counts=Counter(name for turn in turns for name in (_shown(prediction, turn) if turn.summary else [None])),
+        shown=partial(_shown, prediction),
         languages=Counter(turn.transcribed_from for turn in turns if turn.transcribed_from),
         has_weights=any(view.weights for view in views),
         sections=_sections(turns),
         frames=_frames,
         url=cache(partial(_relative_url, path.parent.resolve())),
     )
+
+
+def _shown(prediction: Prediction, turn: PredictedTurn) -> dict[str, float]:
+    """What was predicted of the turn, the most telling first, each with its strength from 0 to 1."""
+    if turn.scores:
+        ranges = prediction.ranges
+        return {
+            name: (value - ranges[name][0]) / (ranges[name][1] - ranges[name][0]) for name, value in turn.scores.items()
+        }
+    return {name: turn.probabilities[name] for name in ([turn.emotion] if turn.emotion else turn.tags)}
 
 
 def _sections(turns: Sequence[PredictedTurn]) -> list[Section]:

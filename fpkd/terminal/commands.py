@@ -47,8 +47,23 @@ FeaturesOption = Annotated[
         help="Features of your own, matched by id: a table, an .npz or a folder of .npy files. Repeatable.",
     ),
 ]
+DatasetsOption = Annotated[
+    list[str] | None,
+    Option(metavar="NAME", help="Which one in the cache, if it has several. Repeat it to use several together."),
+]
+TargetOption = Annotated[
+    str | None, Option(metavar="COLUMNS", help="What to predict, such as valence,arousal. By default the label.")
+]
 LabelMapOption = Annotated[
-    str | None, Option(metavar="MAP", help="Merge, rename or ignore classes: excitement=happiness,fear=ignore.")
+    list[str] | None,
+    Option(
+        metavar="MAP",
+        help="Merge, rename or ignore classes: excitement=happiness,fear=ignore. For one of several datasets, "
+        "begin with its name: calls:glad=joy. Repeatable.",
+    ),
+]
+MicroWithoutOption = Annotated[
+    str | None, Option(metavar="CLASSES", help="Report micro F1 without these classes, such as neutral.")
 ]
 AllowMissingOption = Annotated[
     bool, Option("--allow-missing", help="Finish even if over 5% of turns have missing or unreadable files.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from fpkd.core.log import counted
@@ -124,20 +125,27 @@ def absence_lines(causes: Mapping[Any, Mapping[str, int]]) -> list[str]:
 
 
 def prediction_tables(result: Prediction) -> list[Table]:
-    """Every turn or, where they went to a file, how many have each emotion."""
-    turns = result.turns
+    """Every turn or, where they went to a file, an overview."""
+    turns, predicted = result.turns, "emotion" if result.task == "classes" else result.task
     dialogues = len({turn.dialogue for turn in turns})
-    if result.out:
-        table = Table(["emotion", "turns"], Counter(turn.emotion or NO_LABEL for turn in turns).most_common())
+    if result.out and (scored := [turn.scores for turn in turns if turn.scores]):
+        values = {name: [own[name] for own in scored] for name in result.classes}
+        table = Table(
+            ["score", "mean", "lowest", "highest"], [[n, fmean(v), min(v), max(v)] for n, v in values.items()]
+        )
+    elif result.out:
+        names = (name for turn in turns for name in turn.tags or [turn.summary or NO_LABEL])
+        table = Table([predicted, "turns"], Counter(names).most_common())
     else:
         rows: list[list[Cell]] = [
             [
-                *(turn.id, _time(turn.start), _time(turn.end), turn.speaker or None, turn.emotion or NO_LABEL),
+                *(turn.id, _time(turn.start), _time(turn.end), turn.speaker or None, turn.summary or NO_LABEL),
                 *(turn.confidence, "+".join(turn.modalities), turn.transcribed_from, turn.text or None),
             ]
             for turn in turns
         ]
-        table = Table(["id", "start", "end", "speaker", "emotion", "confidence", "modalities", LANGUAGE, "text"], rows)
+        header = ["id", "start", "end", "speaker", predicted, "confidence", "modalities", LANGUAGE, "text"]
+        table = Table(header, rows)
     table.above = [f"{result.run}: {counted(len(turns), 'turn')} in {counted(dialogues, 'dialogue')}"]
     table.below = absence_lines({m: Counter(t.masked[m] for t in turns if m in t.masked) for m in result.modalities})
     table.below += [f"Left out {name}: {why}" for name, why in result.failed.items()]

@@ -16,18 +16,20 @@ MARKDOWN_SPECIAL = re.compile(r"[\\|`*\[\]<>&]|(?<!\w)_|_(?!\w)")
 class Spread(NamedTuple):
     mean: float
     sd: float | None  # None for one seed
+    decimals: int = 2
 
     def __str__(self) -> str:
-        return f"{self.mean:.2f}" if self.sd is None else f"{self.mean:.2f} ± {self.sd:.2f}"
+        return " ± ".join(f"{number:z.{self.decimals}f}" for number in (self.mean, self.sd) if number is not None)
 
 
 class Interval(NamedTuple):
     mean: float
     low: float
     high: float
+    decimals: int = 2
 
     def __str__(self) -> str:
-        return f"{self.mean:+.2f} ({self.low:+.2f} to {self.high:+.2f})"
+        return "{} ({} to {})".format(*(f"{number:+.{self.decimals}f}" for number in self[:-1]))
 
 
 Cell = str | int | float | Spread | Interval | None
@@ -76,7 +78,7 @@ def _numeric(title: str, cells: list[Cell]) -> list[tuple[str, list[object]]]:
             f"{title} {part}" if place else title,
             [_rounded(cell[place]) if isinstance(cell, tuple) else None for cell in cells],
         )
-        for place, part in enumerate(sample._fields)
+        for place, part in enumerate(sample._fields[:-1])
     ]
 
 

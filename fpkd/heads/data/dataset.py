@@ -1,8 +1,8 @@
 """What a head is asked to learn: an extraction's features and labels, divided into folds."""
 
 import functools
-from collections import Counter
-from collections.abc import Iterable, Mapping
+import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from fpkd.cache.index import Index
+from fpkd.cache.joined import Datasets, Joined, listed
 from fpkd.cache.reading import Extraction, open_cache
 from fpkd.core.copies import Content
 from fpkd.core.devices import choose_device, describe_device
@@ -19,21 +20,23 @@ from fpkd.core.files import digest
 from fpkd.core.log import Log, counted
 from fpkd.core.machine import library_versions, spare_bytes
 from fpkd.core.modalities import Modality, describe_empty_cells
-from fpkd.core.turns import Indices, Turn, label_numbers, not_classes
+from fpkd.core.turns import Indices, Turn
 from fpkd.heads.data.batches import Dialogues, Reader
-from fpkd.heads.data.labels import relabel
+from fpkd.heads.data.labels import Truth
 from fpkd.heads.data.scaling import Scaler, fit_scaler, standardised, standardised_in_place
-from fpkd.heads.data.splits import Splits, divide
-from fpkd.heads.models import head_class
+from fpkd.heads.data.splits import Dataset, Splits, divide
+from fpkd.heads.data.targets import read_target
+from fpkd.heads.models import head_class, require_task
 from fpkd.heads.record import RUN_LIBRARIES, FeatureRecord, FoldRecord, Record
 from fpkd.heads.settings import FitSettings
+from fpkd.heads.tasks.task import Task
 
 
 class TrainingSet(NamedTuple):
     """The features as they look to a head that learns from `turns`."""
 
     turns: Indices
-    known: Indices  # the classes that they have, so a class that only test has adds no weight to the head
+    known: Indices  # the task's names that they have, so a class that only test has adds no weight to the head
     scalers: dict[Modality, Scaler]
     dialogues: Dialogues
 
@@ -41,9 +44,9 @@ class TrainingSet(NamedTuple):
 @dataclass(frozen=True)
 class FitData:
     extraction: Extraction
-    turns: list[Turn]  # after the label map
-    classes: list[str]
-    labels: Indices  # -1 for none
+    task: Task
+    truth: Truth
+    turns: list[Turn]  # each with its truth as its label
     left_out: dict[str, int]
     splits: Splits
     contents: list[Content]
@@ -62,7 +65,7 @@ class FitData:
         scalers, readers = {}, {}
         for modality in self.modalities:
             scalers[modality], readers[modality] = self._standardised(modality, turns, held)
-        known = np.unique(self.labels[turns])
+        known = np.flatnonzero(self.task.has(self.truth[turns]).any(0))
         return TrainingSet(turns, known, scalers, Dialogues(self.turns, readers, settings, self.device))
 
     def _standardised(self, modality: Modality, turns: Indices, held: Indices) -> tuple[Scaler, Reader]:
@@ -90,10 +93,12 @@ class FitData:
         return Record(
             versions=library_versions(*RUN_LIBRARIES),
             threads=torch.get_num_threads(),
-            settings=settings.model_copy(update={"modalities": self.modalities}),
+            settings=settings.with_head_defaults().changed({"modalities": self.modalities, "task": self.task.KIND}),
             device=str(self.device),
-            classes=self.classes,
+            classes=self.task.names,
+            ranges=self.task.ranges,
             dataset=self.index.dataset,
+            datasets=list(self.extraction.parts) if isinstance(self.extraction, Joined) else [],
             encoders=self.index.encoders,
             source=self.index.source,
             features={
@@ -106,7 +111,7 @@ class FitData:
 
 def open_data(
     cache: str | Path,
-    dataset: str | Path | None,
+    dataset: Datasets | None,
     encoders: str | Path | None,
     settings: FitSettings,
     device: str,
@@ -115,27 +120,25 @@ def open_data(
     head_class(settings.head)  # a wrong name fails before any features are read
     where = choose_device(device)
     log.notice(describe_device(device))
-    extraction = open_cache(cache, dataset=dataset, encoders=encoders)
-    index = extraction.index
-    index.require_current(settings.modalities or extraction.modalities)
-    log.notice(f"Using {index.dataset} with the {index.encoders} encoders: {counted(len(index.turns), 'turn')}.")
-    for deviation in index.source.deviations:
-        log.notice(f"Not comparable with other results on {index.dataset}: {deviation}.")
-    for name in settings.label_map:
-        require_choice("class in the label map", name, extraction.classes)
-    relabelled = relabel(index.turns, extraction.classes, settings.label_map)
-    report_left_out(relabelled.left_out, log)
-    turns, classes = relabelled.turns, relabelled.classes
-    labels = label_numbers(turns, classes)
-    if problem := not_classes(Counter(turn.label for turn in turns if turn.label)):
-        raise FpkdError(f"Can't train on {index.dataset}: {problem}")
-    contents = index.contents()
+    each = [open_cache(cache, dataset=name, encoders=encoders) for name in listed(dataset)]
+    for index in (own.index for own in each):
+        index.require_current(settings.modalities or index.columns)
+        log.notice(f"Using {index.dataset} with the {index.encoders} encoders: {counted(len(index.turns), 'turn')}.")
+        for deviation in index.source.deviations:
+            log.notice(f"Not comparable with other results on {index.dataset}: {deviation}.")
+    extraction = Joined(each, settings.modalities) if len(each) > 1 else each[0]
+    task, truth, turns, left_out = read_target(extraction, settings, log)
+    require_task(settings.head, task.KIND)
+    task.weights(settings.class_weights, truth[~np.isnan(truth).all(1)])  # a wrong name fails before training
+    contents, source = extraction.contents(), extraction.index.source
     splits = divide(
         turns,
         settings.folds,
         settings.group_by,
-        index.source.group_by,
-        contents if index.source.kind == "manifest" else None,
+        source.group_by,
+        contents if source.kind == "manifest" or len(each) > 1 else None,
+        names=[list(itertools.compress(task.names, row)) for row in task.has(truth).tolist()],
+        datasets=[Dataset(n, p.turns, p.index.source.group_by) for n, p in extraction.parts.items() if len(each) > 1],
     )
     for split, count in splits.copies.items():
         log.notice(
@@ -146,29 +149,19 @@ def open_data(
             f"No speaker is known for {counted(splits.nameless, 'labelled turn')}, "
             "so their speakers may be on both sides of the split."
         )
-    _check_classes(splits, labels, classes, log)
+    _check_learnable(splits, task, truth, log)
     modalities = _usable(extraction, settings, splits, log)
     streamed = _to_stream(extraction, modalities, settings, log)
-    return FitData(
-        extraction, turns, classes, labels, relabelled.left_out, splits, contents, modalities, streamed, where
-    )
+    return FitData(extraction, task, truth, turns, left_out, splits, contents, modalities, streamed, where)
 
 
-def report_left_out(left_out: Mapping[str, int], log: Log) -> None:
-    if left_out:
-        classes = ", ".join(f"{name} {count:,}" for name, count in left_out.items())
-        log.notice(f"The label map leaves out {counted(sum(left_out.values()), 'turn')}: {classes}.")
-
-
-def _check_classes(splits: Splits, labels: Indices, classes: list[str], log: Log) -> None:
-    unseen: set[int] = set()
-    for fold in splits.folds:
-        known = set(labels[fold.train].tolist())
-        if len(known) < 2:
-            raise FpkdError(f"Every training turn is labelled {classes[known.pop()]!r}, and a head needs two classes.")
-        unseen |= {*labels[fold.dev].tolist(), *labels[fold.test].tolist()} - known
-    if unseen:
-        names = ", ".join(classes[label] for label in sorted(unseen))
+def _check_learnable(splits: Splits, task: Task, truth: Truth, log: Log) -> None:
+    unseen = np.zeros(len(task.names), bool)
+    for train, dev, test in splits.folds:
+        task.require_learnable(truth[train])
+        unseen |= task.has(truth[np.concatenate([dev, test])]).any(0) & ~task.has(truth[train]).any(0)
+    if unseen.any():
+        names = ", ".join(itertools.compress(task.names, unseen))
         where = "some folds' training turns" if len(splits.folds) > 1 else "the training turns"
         log.notice(f"Not in {where}, and so scored there but never predicted: {names}.")
 

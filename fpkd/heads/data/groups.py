@@ -7,7 +7,7 @@ import os
 import random
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -35,6 +35,7 @@ class Grouper:
     turns: Sequence[Turn]
     contents: Sequence[Content] | None
     column: str | None
+    names: Sequence[Collection[str]]  # each turn's class, tags or scores
 
     def groups(self, places: list[int], *, strict: bool) -> Groups:
         """By the first rule that leaves enough apart: the column, speakers, files and then dialogues.
@@ -52,7 +53,7 @@ class Grouper:
             return Groups(name, with_copies if is_kept else _tied(places, [*zip(*ties, strict=True)]))
 
         if self.column:
-            cells = [_cell(turn, self.column) for turn in turns]
+            cells = [cell_of(turn, self.column) for turn in turns]
             if "" in cells:
                 raise FpkdError(f"Can't group by {self.column}: the turn {turns[cells.index('')].id} has none.")
             if len((groups := by(self.column, cells)).members) > 1 or strict:
@@ -105,7 +106,7 @@ class Grouper:
         spread = {name for name, count in Counter(itertools.chain(*corpora)).items() if count > 1}
         return {
             group[0]: frozenset(
-                [*(("class", self.turns[place].label or "") for place in group), *(("corpus", c) for c in own & spread)]
+                [*(("class", n) for place in group for n in self.names[place]), *(("corpus", c) for c in own & spread)]
             )
             for group, own in zip(groups.members, corpora, strict=True)
         }
@@ -127,7 +128,7 @@ class Grouper:
         return names if self.contents and len(set(names)) <= MOST_CORPORA else [""] * len(names)
 
 
-def _cell(turn: Turn, column: str) -> str:
+def cell_of(turn: Turn, column: str) -> str:
     return {"speaker": turn.speaker, "dialogue": turn.dialogue, "id": turn.id, **turn.extra}.get(column, "")
 
 

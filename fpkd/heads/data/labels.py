@@ -1,47 +1,135 @@
-"""Merging, renaming and ignoring classes."""
+"""The columns that are to be predicted, and the label map, which merges, renames and ignores what they hold."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
-from fpkd.core.turns import Turn
+import numpy as np
+from numpy.typing import NDArray
+
+from fpkd.cache.index import Index
+from fpkd.core.errors import FpkdError, choices, require_choice
+from fpkd.core.turns import Indices, Turn
 
 IGNORE = "ignore"
+LABEL = "label"
+
+Truth = NDArray[np.float32]  # [turns, names], with NaN where it is not known; for a class or a tag, 1 or 0
 
 
-class Relabelled(NamedTuple):
-    turns: list[Turn]  # an ignored turn has no label, and so stays as context
-    classes: list[str]
-    left_out: dict[str, int]  # turns, by their class before
+class Labels(NamedTuple):
+    names: list[str]  # of the classes, the tags or the scores
+    truth: Truth
+
+    @property
+    def is_labelled(self) -> NDArray[np.bool_]:
+        return np.asarray(~np.isnan(self.truth).all(1))
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The target's cells, by column and turn."""
+
+    turns: Sequence[Turn]
+    cells: dict[str, list[str]]
+    classes: list[str] | None  # the corpus's own, where the target is just its label
+
+    @classmethod
+    def of(cls, index: Index, target: Sequence[str] | None) -> Self:
+        turns = index.turns
+        headers = list(dict.fromkeys(column for turn in turns for column in turn.extra))
+        own_names = (LABEL, index.source.protocol if index.source.kind == "meld" else "emotion")
+        cells, is_label = {}, False
+        for name in target or [LABEL]:
+            if spellings := [header for header in headers if header.lower() == name]:
+                cells[name] = [next(filter(None, map(turn.extra.get, spellings)), "") for turn in turns]
+            elif is_label := name in own_names:
+                cells[name] = [turn.label_cell or turn.label or "" for turn in turns]
+            else:
+                raise FpkdError(
+                    f"{index.dataset} has no column {name!r} to predict. {choices(name, [LABEL, *headers])}\n"
+                    "If its source has that column, run `fpkd extract` again, which will reuse the features."
+                )
+        return cls(turns, cells, index.source.classes if is_label and len(cells) == 1 else None)
+
+    def fault(self, column: str, cell: str, problem: str) -> FpkdError:
+        turn = self.turns[self.cells[column].index(cell)]
+        return FpkdError(f"The turn {turn.id} has {cell[:80]!r} in the column {column}, {problem}")
+
+
+def parse_names(given: Any) -> Any:
+    """From `"valence,arousal"` or a list. Columns and labels are in lower case."""
+    if not isinstance(given, str | list | tuple):
+        return given
+    parts = given.split(",") if isinstance(given, str) else map(str, given)
+    return tuple(dict.fromkeys(part.strip().lower() for part in parts if part.strip()))
+
+
+def parse_pairs(given: str, example: str) -> list[list[str]]:
+    pairs = [[side.strip().lower() for side in part.split("=")] for part in given.split(",") if part.strip()]
+    if any(len(pair) != 2 for pair in pairs):
+        raise ValueError(f"{given!r} should read like {example}")
+    return pairs
 
 
 def parse_label_map(given: Any) -> Any:
-    """From `"excitement=happiness,fear=ignore"` or a mapping. Labels are in lower case."""
-    if isinstance(given, str):
-        pairs = [part.split("=") for part in given.split(",") if part.strip()]
-        if any(len(pair) != 2 for pair in pairs):
-            raise ValueError(f"{given!r} should read like excitement=happiness,fear={IGNORE}")
-    elif isinstance(given, Mapping):
-        pairs = [[str(old), str(new or "")] for old, new in given.items()]
-    else:
+    """From `"excitement=happiness,fear=ignore"`, a mapping, or several. One dataset's own map is `"calls:glad=joy"`
+    or `{"calls": {"glad": "joy"}}`, and its keys become `calls:glad`."""
+    if not isinstance(given, str | Mapping | list | tuple):
         return given
     mapping: dict[str, str] = {}
-    for old, new in ((old.strip().lower(), new.strip().lower() or IGNORE) for old, new in pairs):
+    for old, new in ((old.strip().lower(), new.strip().lower() or IGNORE) for old, new in _map_pairs(given)):
         if mapping.setdefault(old, new) != new:
             raise ValueError(f"it maps {old!r} twice")
     return mapping
 
 
-def mapped(label: str | None, mapping: Mapping[str, str]) -> str | None:
-    if label is None or label not in mapping:
-        return label
-    return None if mapping[label] == IGNORE else mapping[label]
+def _map_pairs(given: Any) -> list[tuple[str, str]]:
+    pairs, scope = [], ""
+    if isinstance(given, list | tuple):
+        return [pair for part in given for pair in _map_pairs(part)]
+    if isinstance(given, Mapping):
+        for old, new in given.items():
+            is_nested = isinstance(new, Mapping)
+            pairs += [(f"{old}:{a}", b) for a, b in _map_pairs(new)] if is_nested else [(str(old), str(new or ""))]
+        return pairs
+    for old, new in parse_pairs(str(given), f"excitement=happiness,fear={IGNORE}"):
+        dataset, colon, name = old.partition(":")
+        scope, old = (f"{dataset.strip()}:", name.strip()) if colon else (scope, old)
+        pairs.append((scope + old, new))
+    return pairs
 
 
-def relabel(turns: Sequence[Turn], classes: Sequence[str], mapping: Mapping[str, str]) -> Relabelled:
-    return Relabelled(
-        [replace(turn, label=mapped(turn.label, mapping)) if turn.label in mapping else turn for turn in turns],
-        list(dict.fromkeys(new for old in classes if (new := mapped(old, mapping)))),
-        dict(Counter(turn.label for turn in turns if turn.label and mapping.get(turn.label) == IGNORE)),
-    )
+def check_label_map(mapping: Mapping[str, str], names: Collection[str], datasets: Collection[str]) -> None:
+    for key in mapping.keys() - set(names):
+        dataset, colon, name = key.partition(":")
+        if colon:
+            require_choice("dataset in the label map", dataset, [dataset.lower() for dataset in datasets])
+        require_choice("class in the label map", name if colon else key, names)
+
+
+def mapped(name: str, mapping: Mapping[str, str], dataset: str = "") -> str | None:
+    new = mapping.get(f"{dataset.lower()}:{name}", mapping.get(name))
+    return name if new is None else None if new == IGNORE else new
+
+
+def relabel(
+    labels: Labels, has: NDArray[np.bool_], mapping: Mapping[str, str], datasets: Mapping[str, Indices]
+) -> tuple[Labels, dict[str, int]]:
+    """With the number of turns that had each ignored name. `has` says which names each turn has."""
+    columns: dict[str, Truth] = {}
+    left_out = Counter[str]()
+    for place, old in enumerate(labels.names):
+        having = {dataset: rows for dataset, rows in datasets.items() if has[rows, place].any()} or datasets
+        for dataset, rows in having.items():
+            if new := mapped(old, mapping, dataset):
+                # A class that is 0 in the turns of another dataset stays 0 there.
+                column = columns.setdefault(new, np.where(has[:, place], np.nan, labels.truth[:, place]))
+                column[rows] = np.fmax(column[rows], labels.truth[rows, place])
+            else:
+                left_out[old] += int(has[rows, place].sum())
+    if not columns:
+        raise FpkdError("The label map ignores everything, so nothing is left to predict.")
+    truth = np.stack(list(columns.values()), axis=1)
+    return Labels(list(columns), truth), dict(+left_out)

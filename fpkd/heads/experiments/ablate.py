@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fpkd.cache.folder import DEFAULT_CACHE
+from fpkd.cache.joined import Datasets
 from fpkd.core.log import Log
 from fpkd.core.modalities import Modality
 from fpkd.heads.data.dataset import FitData, open_data
@@ -13,8 +14,8 @@ from fpkd.heads.experiments.compare import Difference, compare
 from fpkd.heads.fit import FitResult, fit_data
 from fpkd.heads.models import unused_settings
 from fpkd.heads.run import new_folder, write_metrics
-from fpkd.heads.scoring.metrics import Scores
 from fpkd.heads.settings import FitSettings, gather_settings
+from fpkd.heads.tasks.task import Scores
 
 
 class Variant(NamedTuple):
@@ -40,6 +41,7 @@ class AblationResult:
     folder: Path
     dataset: str
     head: str
+    metric: str
     seeds: int
     split: str
     rows: list[AblationRow]
@@ -48,7 +50,7 @@ class AblationResult:
 
 
 def ablate(
-    dataset: str | Path | None = None,
+    dataset: Datasets | None = None,
     *,
     encoders: str | Path | None = None,
     cache: str | Path = DEFAULT_CACHE,
@@ -71,6 +73,7 @@ def ablate(
                     replace(data, modalities=modalities), settings.model_copy(update=changes), run, log, name
                 )
         first = next(iter(fits.values()))
+        is_like_paper = first.metric == "weighted_f1" and "beta" not in unused_settings(settings.head)
         rows = [
             AblationRow(
                 name,
@@ -79,14 +82,14 @@ def ablate(
                 fitted.dev,
                 fitted.test,
                 None if fitted is first else compare(first.run, fitted.run).runs[1].difference,
-                fitted.paper.counterpart if fitted.paper and "beta" not in unused_settings(settings.head) else None,
+                fitted.paper.counterpart if fitted.paper and is_like_paper else None,
             )
             for name, fitted in fits.items()
         ]
         left_out = {variant.name: variant.obstacle for variant in variants if variant.obstacle}
         differences = first.paper.differences if first.paper else []
         result = AblationResult(
-            folder, first.dataset, settings.head, settings.seeds, first.split, rows, left_out, differences
+            folder, first.dataset, settings.head, first.metric, settings.seeds, first.split, rows, left_out, differences
         )
         write_metrics(folder, result)
     return result

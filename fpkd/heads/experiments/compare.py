@@ -1,6 +1,6 @@
 """`fpkd compare`: differences between runs, with intervals from a paired bootstrap over dialogues."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -8,14 +8,16 @@ import numpy as np
 from fpkd.core.errors import FpkdError, require_choice
 from fpkd.core.log import counted
 from fpkd.heads.run import StoredPredictions
-from fpkd.heads.scoring.metrics import PERCENTILES, Scores, f1_of, resampled, score, tallies_by
+from fpkd.heads.scoring.metrics import PERCENTILES, resampled
+from fpkd.heads.settings import gather_settings
+from fpkd.heads.tasks.task import Scores
 
 RESAMPLES = 5000
 
 
 @dataclass(frozen=True)
 class Difference:
-    """In weighted F1, with its 95% interval."""
+    """With its 95% interval."""
 
     mean: float
     low: float
@@ -33,13 +35,15 @@ class ComparedRun:
 @dataclass(frozen=True)
 class Comparison:
     split: str
+    metric: str  # of the differences
     turns: int
     dialogues: int
     runs: list[ComparedRun]
 
 
-def compare(*runs: str | Path, split: str | None = None) -> Comparison:
-    """Each run against the first, on `split`: "test", or "dev" where the runs have no test."""
+def compare(*runs: str | Path, split: str | None = None, metric: str | None = None) -> Comparison:
+    """Each run against the first, on `split`: "test", or "dev" where the runs have no test. The `metric` is by default
+    the one that the first run's dev was judged by."""
     if len(runs) < 2:
         raise FpkdError("Give at least two runs to compare.")
     folders = [Path(run).expanduser() for run in runs]
@@ -53,27 +57,35 @@ def compare(*runs: str | Path, split: str | None = None) -> Comparison:
         _require_same_turns(folders[0], scored[0], folder, other)
 
     names, dialogue = np.unique([turn.dialogue for turn in scored[0].turns], return_inverse=True)
-    truths = [np.array([run.classes.index(str(turn.label)) for turn in run.turns]) for run in scored]
-    by_dialogue = (tallies_by(dialogue, truth, run.by_seed) for run, truth in zip(scored, truths, strict=True))
-    drawn = [f1_of(resampled(sums, RESAMPLES))[1].mean(1) for sums in by_dialogue]
-    scores = [score(truth, run.by_seed, run.classes) for run, truth in zip(scored, truths, strict=True)]
+    first = scored[0].task
+    metric = gather_settings(None, {"select": metric}).select or first.metric
+    require_choice(f"metric for {first.KIND}", metric, first.METRICS)
+    drawn, scores = [], []
+    for run in scored:
+        task = replace(run.task, micro_without=first.micro_without)
+        drawn.append(
+            task.metrics(resampled(task.tallies_by(dialogue, run.truth, run.by_seed), RESAMPLES))[metric].mean(1)
+        )
+        scores.append(task.score(run.truth, run.by_seed))
 
     def difference(place: int) -> Difference:
         low, high = np.percentile(drawn[place] - drawn[0], PERCENTILES)
-        return Difference(scores[place].weighted_f1 - scores[0].weighted_f1, float(low), float(high))
+        return Difference(getattr(scores[place], metric) - getattr(scores[0], metric), float(low), float(high))
 
     compared = [
         ComparedRun(folder, len(scored[place].by_seed), scores[place], difference(place) if place else None)
         for place, folder in enumerate(folders)
     ]
-    return Comparison(split, len(dialogue), len(names), compared)
+    return Comparison(split, metric, len(dialogue), len(names), compared)
 
 
 def _require_same_turns(first_name: Path, first: StoredPredictions, name: Path, other: StoredPredictions) -> None:
+    if other.task.KIND != first.task.KIND:
+        raise FpkdError(f"{first_name} predicts {first.task.KIND} and {name} {other.task.KIND}, so no score is shared.")
     if other.turns != first.turns:
         shared = len(set(first.turns) & set(other.turns))
         raise FpkdError(
             f"{first_name} and {name} were scored on different turns: {len(first.turns):,} and {len(other.turns):,}, "
             f"with {counted(shared, 'turn')} of the same id, dialogue and label.\n"
-            "Fit both with the same dataset, protocol, label map and split."
+            "Fit both with the same dataset, protocol, target, label map and split."
         )

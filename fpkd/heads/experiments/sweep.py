@@ -9,23 +9,26 @@ from typing import Any
 
 import numpy as np
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from fpkd.cache.folder import DEFAULT_CACHE
 from fpkd.cache.index import plain_name
-from fpkd.core.errors import FpkdError
+from fpkd.cache.joined import Datasets
+from fpkd.core.errors import FpkdError, require_choice
 from fpkd.core.files import digest
 from fpkd.core.log import Log, counted
 from fpkd.heads.data.dataset import FitData, TrainingSet, open_data
-from fpkd.heads.models import unused_settings
+from fpkd.heads.models import head_class, unused_settings
 from fpkd.heads.record import Record
 from fpkd.heads.run import RUNS, Run
-from fpkd.heads.settings import FitSettings, gather_settings, write_settings
-from fpkd.heads.training.loop import DivergedError, Trainer, dev_probabilities, dev_scores
+from fpkd.heads.settings import FitSettings, gather_settings, own_settings, write_settings
+from fpkd.heads.training.loop import DivergedError, Trainer, dev_outputs
 
 JOURNAL = "study.jsonl"
+DIVERGED = -1e30  # as a trial's value
+LOG_RATIO = 20  # a wider range is searched in its logarithm
 SPACE: dict[str, BaseDistribution] = {
     "learning_rate": FloatDistribution(5e-5, 3e-3, log=True),
     "weight_decay": FloatDistribution(1e-3, 10, log=True),
@@ -41,7 +44,7 @@ SPACE: dict[str, BaseDistribution] = {
 @dataclass(frozen=True)
 class SweepTrial:
     number: int  # from 1, which has the defaults
-    dev_weighted_f1: float
+    dev_score: float | None  # None if training diverged
     settings: dict[str, Any]
 
 
@@ -49,14 +52,16 @@ class SweepTrial:
 class SweepResult:
     config: Path  # the best trial's settings, for `fit`
     dataset: str
+    datasets: list[str]  # those that it joins
     encoders: str
     cache: Path
+    metric: str
     resumed: int  # trials that were already done
     trials: list[SweepTrial]  # the best first
 
 
 def sweep(
-    dataset: str | Path | None = None,
+    dataset: Datasets | None = None,
     *,
     trials: int = 30,
     encoders: str | Path | None = None,
@@ -88,31 +93,54 @@ def sweep(
         if resumed := len(_done(study)):
             log.notice(f"Resuming {folder} after {counted(resumed, 'trial')}.")
         else:
-            study.enqueue_trial({setting: getattr(settings, setting) for setting in space})
+            study.enqueue_trial({setting: getattr(record.settings, setting) for setting in space})
         with log.progress("sweep", max(0, trials - resumed), "trial") as bar:
             for number in range(resumed, trials):
                 study.sampler = optuna.samplers.TPESampler(seed=number)  # so that a resumed sweep goes the same way
                 trial = study.ask(space)
-                tried = record.model_copy(update={"settings": record.settings.model_copy(update=trial.params)})
+                tried = record.model_copy(update={"settings": record.settings.changed(trial.params)})
                 study.tell(trial, _dev_score(Run(folder, tried, str(data.device)), data, training_set))
                 bar.update()
-        found = [SweepTrial(number, t.value or 0, t.params) for number, t in enumerate(_done(study), 1)]
+        done = sorted(enumerate(_done(study), 1), key=lambda pair: -pair[1].values[0])
 
-    found.sort(key=lambda trial: -trial.dev_weighted_f1)
-    write_settings(folder / "best.toml", settings.model_copy(update=found[0].settings))
-    return SweepResult(folder / "best.toml", data.index.dataset, data.index.encoders, Path(cache), resumed, found)
+    found = [SweepTrial(n, data.task.sign * t.values[0] if t.values[0] > DIVERGED else None, t.params) for n, t in done]
+    best, index = folder / "best.toml", data.index
+    write_settings(best, settings.changed({"task": data.task.KIND, **found[0].settings}))
+    datasets = list(data.extraction.parts)
+    return SweepResult(best, index.dataset, datasets, index.encoders, Path(cache), data.task.metric, resumed, found)
 
 
 def _space(data: FitData, settings: FitSettings) -> dict[str, BaseDistribution]:
-    idle = {*settings.model_fields_set, *unused_settings(settings.head)}
+    idle = {*settings.model_fields_set, *settings.head_settings, *unused_settings(settings.head)}
+    idle.update(data.task.UNUSED_SETTINGS)
     if len(data.modalities) == 1:
         idle |= {"beta", "modality_dropout"}
     if settings.teacher not in data.modalities:
         idle.add("beta")
     if 64 % settings.attention_heads:
         idle.add("width")
-    if not (space := {name: values for name, values in SPACE.items() if name not in idle}):
-        raise FpkdError(f"Nothing is left to search: take some of {', '.join(SPACE)} out of the settings.")
+    offered = SPACE | _own_space(settings.head)
+    if not (space := {name: values for name, values in offered.items() if name not in idle}):
+        raise FpkdError(f"Nothing is left to search: take some of {', '.join(offered)} out of the settings.")
+    return space
+
+
+def _own_space(head: str) -> dict[str, BaseDistribution]:
+    """From the head's `search_space`: a list of values, or the two ends of a range."""
+    defaults, space = own_settings(head), dict[str, BaseDistribution]()
+    for name, values in getattr(head_class(head), "search_space", {}).items():
+        require_choice(f"setting in the search_space of {head}:", name, defaults)
+        default = defaults[name]
+        if isinstance(values, list):
+            space[name] = CategoricalDistribution(list(dict.fromkeys([*values, default])))
+        elif isinstance(values, tuple) and len(values) == 2 and type(default) in (int, float):
+            low, high = min(*values, default), max(*values, default)
+            kind = IntDistribution if isinstance(default, int) else FloatDistribution
+            space[name] = kind(low, high, log=0 < LOG_RATIO * low < high)
+        else:
+            raise FpkdError(
+                f"In the search_space of {head}, {name} needs a list of values, or (low, high) if a number."
+            )
     return space
 
 
@@ -122,7 +150,7 @@ def _study_name(data: FitData, record: Record, settings: FitSettings) -> str:
     learned = np.concatenate([side for fold in data.splits.folds for side in (fold.train, fold.dev)])
     turns = [(turn.dialogue, turn.speaker) for turn in data.turns]
     labels = [data.turns[place].label for place in learned]
-    held = sorted(settings.model_fields_set & SPACE.keys())
+    held = [sorted(settings.model_fields_set & SPACE.keys()), str(_own_space(settings.head)), data.task.KIND]
     return digest([features, turns, list(map(asdict, record.folds)), labels, settings.model_dump(), held])
 
 
@@ -147,11 +175,14 @@ def _done(study: optuna.Study) -> list[FrozenTrial]:
 
 
 def _dev_score(run: Run, data: FitData, training_set: Callable[[int], TrainingSet]) -> float:
+    """Higher is better."""
     try:
         by_fold = [
-            dev_probabilities(run, data, Trainer(data, training_set(fold), run.settings, fold).tuned_heads())
+            dev_outputs(run, data, Trainer(data, training_set(fold), run.settings, fold).tuned_heads())
             for fold in range(1, len(data.splits.folds) + 1)
         ]
     except DivergedError:
-        return 0.0
-    return dev_scores(data, by_fold).weighted_f1
+        return DIVERGED
+    dev = np.concatenate([fold.dev for fold in data.splits.folds])
+    scores = data.task.score(data.truth[dev], np.concatenate(by_fold, axis=1))
+    return float(data.task.sign * getattr(scores, data.task.metric))

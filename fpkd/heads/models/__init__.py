@@ -29,3 +29,14 @@ def head_class(name: str) -> type[nn.Module]:
 def unused_settings(name: str) -> Collection[str]:
     """What `ablate` and `sweep` need not vary for that head."""
     return getattr(head_class(name), "unused_settings", ("fpa", "beta", "modality_dropout"))
+
+
+def require_task(name: str, task: str) -> None:
+    """A head that reads `labels` itself was written for classes, unless it says otherwise."""
+    head = head_class(name)
+    reads_labels = hasattr(head, "training_loss") or hasattr(head, "after_training")
+    if task not in getattr(head, "accepted_tasks", ("classes",) if reads_labels else (task,)):
+        raise FpkdError(
+            f"The head {name} is not made for {task}. If its `training_loss` and `after_training` can take "
+            f"their labels, add {task!r} to its `accepted_tasks`."
+        )

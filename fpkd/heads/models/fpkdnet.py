@@ -12,11 +12,11 @@ from fpkd.core.errors import FpkdError
 from fpkd.core.modalities import Modality
 from fpkd.heads.data.batches import Batch
 from fpkd.heads.models.fusion import DialogueAttention, ModalityAttention, TurnBias, visibility
-from fpkd.heads.models.interface import Losses, Output, Shapes, StudentOutput
+from fpkd.heads.models.interface import Output, Shapes, StudentOutput
 from fpkd.heads.models.layers import Adapter, Dropout, Readout, Seeded
 from fpkd.heads.settings import FitSettings
+from fpkd.heads.tasks import TASKS
 from fpkd.heads.training.calibration import fit_trust
-from fpkd.heads.training.distillation import losses
 
 Vectors = dict[Modality, torch.Tensor]  # each [turns, width]
 
@@ -32,6 +32,7 @@ class FpkdNet(Seeded):
     The slots are the modalities that the classifier has inputs for. One that the run lacks is always its placeholder.
     """
 
+    accepted_tasks = tuple(TASKS)
     FUSES_FEATURES = True  # if not, only the loss reads the students' features, and prediction leaves them out
 
     def __init__(
@@ -59,9 +60,6 @@ class FpkdNet(Seeded):
 
     def forward(self, batch: Batch) -> Output:
         return self.classify(batch, self.adapt(batch))
-
-    def training_loss(self, output: Output, batch: Batch, labels: torch.Tensor) -> Losses:
-        return losses(output, batch, labels, self.settings)
 
     def adapt(self, batch: Batch) -> Adapted:
         """The step that reads the features, and most of the work."""
@@ -148,12 +146,13 @@ class FpkdHead(FpkdNet):
             return {}
         held = [(replace(batch, float16={}), self.adapt(batch), labels[batch.is_target]) for batch, labels in dev]
 
-        def logits() -> torch.Tensor:
-            return torch.cat(
-                [self.classify(batch, adapted).logits[batch.is_target] for batch, adapted, _ in held]
-            ).cpu()
+        task, labels = TASKS[self.settings.task], torch.cat([labels for *_, labels in held]).cpu()
 
-        fit_trust(self.trust, logits, torch.cat([labels for *_, labels in held]).cpu())
+        def losses() -> torch.Tensor:
+            logits = torch.cat([self.classify(batch, own).logits[batch.is_target] for batch, own, _ in held]).cpu()
+            return task.losses(logits / task.temperature(logits, labels), labels)
+
+        fit_trust(self.trust, losses)
         return {"trust": self.trust}
 
     def classify(self, batch: Batch, adapted: Adapted) -> Output:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from fpkd.cache.index import Index
 from fpkd.core.modalities import Modality
 from fpkd.core.turns import INPUTS
+from fpkd.heads.data.labels import LABEL
 from fpkd.heads.data.splits import Splits
 from fpkd.heads.settings import FitSettings
 
@@ -37,6 +38,8 @@ def paper_figure(index: Index, splits: Splits, settings: FitSettings) -> PaperFi
     figures = WEIGHTED_F1.get((source.kind, source.protocol))
     if not figures or source.deviations or settings.label_map or not splits.is_given:
         return None
+    if settings.task != "classes" or not {LABEL, source.protocol}.issuperset(settings.target or ()):
+        return None
     differences = ["frozen encoders"]
     for modality in modalities:
         model = index.columns[modality].fingerprint["model"]
@@ -50,6 +53,8 @@ def paper_figure(index: Index, splits: Splits, settings: FitSettings) -> PaperFi
         differences.append(f"the {settings.head} head")
     if settings.teacher != "text":
         differences.append(f"{settings.teacher} as the teacher")
+    if settings.class_weights:
+        differences.append("class weights")
     if modalities != ("text",):
         differences += [f"{name} {choice}" for name, choice in source.choices.items()]
 

@@ -1,22 +1,24 @@
-"""The loss: classification, and distillation from the cached teacher (eq. 9 to 11)."""
+"""The loss: the task's, and distillation from the cached teacher (eq. 9 to 11)."""
 
 import torch
-from torch.nn.functional import cross_entropy
 
 from fpkd.heads.data.batches import Batch
 from fpkd.heads.models.interface import Losses, Output
 from fpkd.heads.settings import FitSettings
+from fpkd.heads.tasks import TASKS
 
 
-def losses(output: Output, batch: Batch, labels: torch.Tensor, settings: FitSettings) -> Losses:
+def losses(
+    output: Output, batch: Batch, labels: torch.Tensor, settings: FitSettings, weights: torch.Tensor | None = None
+) -> Losses:
     """Each term is a mean over the targets that have what it needs. Other turns' `labels` may be any class.
 
-    The total is eq. 9. Classification is eq. 10 for any number of classes, of the fused classifier and of each
+    The total is eq. 9. Classification is the task's loss, of the fused classifier and of each
     student's. The feature loss is eq. 11, summed over the students.
     """
 
     def classified(logits: torch.Tensor, where: torch.Tensor) -> torch.Tensor:
-        return _mean(cross_entropy(logits, labels, reduction="none", label_smoothing=settings.label_smoothing), where)
+        return _mean(TASKS[settings.task].losses(logits, labels, weights, settings.label_smoothing), where)
 
     classification = classified(output.logits, batch.is_target)
     feature = torch.zeros_like(classification)

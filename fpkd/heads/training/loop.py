@@ -9,28 +9,28 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import nn
 
 from fpkd.core.errors import FpkdError
 from fpkd.core.turns import Indices
 from fpkd.heads.data.batches import Batch, Passage, grouped
 from fpkd.heads.data.dataset import FitData, TrainingSet
+from fpkd.heads.data.labels import Truth
+from fpkd.heads.data.splits import Fold
 from fpkd.heads.models import head_class
 from fpkd.heads.models.interface import Losses, checked_output
 from fpkd.heads.models.layers import Seeded
 from fpkd.heads.record import Epoch, HeadRecord
 from fpkd.heads.run import Run, weights_name
-from fpkd.heads.scoring.metrics import Scores, score, weighted_f1
 from fpkd.heads.settings import FitSettings
+from fpkd.heads.tasks.task import Calibration, Outputs
 from fpkd.heads.trained import TrainedHead, shapes_of
-from fpkd.heads.training.calibration import fit_temperature
 from fpkd.heads.training.distillation import losses
 from fpkd.heads.training.optimiser import Optimiser, learning_rate, schedule
 from fpkd.heads.training.threads import give_way, side_by_side
 
 PASSAGES_CHECKED = 4  # for causality
-CAUSAL_TOLERANCE = 1e-4  # in probability
+CAUSAL_TOLERANCE = 2e-4  # in the logits
 
 _TORCHS_GENERATOR = threading.Lock()
 
@@ -56,14 +56,15 @@ class Trainer:
 
     def tuned_heads(self) -> list[TrainedHead]:
         """Each seed's, scored and calibrated on dev. No test turn is read."""
-        return self._each_seed(lambda seed: self._train(seed, self.data.splits.folds[self.fold - 1].dev))
+        return self._each_seed(lambda seed: self._train(seed, self._fold.dev))
 
     def retrained_heads(self, tuned: Sequence[TrainedHead]) -> list[TrainedHead]:
         """A head that has learned from dev can't be tuned there, so it takes what dev found for its seed in `tuned`."""
 
         def retrained(seed: int) -> TrainedHead:
             head, other = self._train(seed, None), tuned[seed - self.settings.first_seed]
-            head.record.temperature, head.record.epochs = other.record.temperature, other.record.epochs
+            head.record.temperature, head.record.calibration = other.record.temperature, other.record.calibration
+            head.record.epochs = other.record.epochs
             own = head.module.state_dict()  # dev may have brought a class that train had not
             head.tune({name: value for name, value in other.tuned.items() if value.shape == own[name].shape})
             return head
@@ -71,18 +72,18 @@ class Trainer:
         return self._each_seed(retrained)
 
     def is_causal(self, head: TrainedHead) -> bool:
-        """Whether the beginnings of some long passages, each alone, get the same probabilities as in a whole batch."""
+        """Whether the beginnings of some long passages, each alone, get the same outputs as in a whole batch."""
         dialogues = self.examples.dialogues
 
-        def probabilities(passages: list[Passage]) -> tuple[torch.Tensor, ...]:
+        def outputs(passages: list[Passage]) -> tuple[torch.Tensor, ...]:
             batch = dialogues.batch(passages)
-            return torch.split(head.output(batch).logits.softmax(1), batch.lengths)
+            return torch.split(head.output(batch).logits, batch.lengths)
 
         passages = sorted(self._passages, key=lambda passage: -len(passage.turns))[:PASSAGES_CHECKED]
-        for passage, whole in zip(passages, probabilities(passages), strict=True):
+        for passage, whole in zip(passages, outputs(passages), strict=True):
             for length in {1, (len(whole) + 1) // 2, max(1, len(whole) - 1)}:
-                (alone,) = probabilities([Passage(passage.turns[:length], passage.is_target[:length])])
-                if not torch.allclose(alone, whole[:length], rtol=0, atol=CAUSAL_TOLERANCE):
+                (alone,) = outputs([Passage(passage.turns[:length], passage.is_target[:length])])
+                if not torch.allclose(alone, whole[:length], rtol=CAUSAL_TOLERANCE, atol=CAUSAL_TOLERANCE):
                     return False
         return True
 
@@ -99,52 +100,87 @@ class Trainer:
         seeds = range(self.settings.first_seed, self.settings.first_seed + self.settings.seeds)
         return side_by_side(work, seeds) if self._in_threads else list(map(work, seeds))
 
+    @property
+    def _fold(self) -> Fold:
+        return self.data.splits.folds[self.fold - 1]
+
+    @functools.cached_property
+    def _reference(self) -> Truth:
+        """What scores are measured against. It leaves dev out, so that a retrained head has the tuned one's scale."""
+        return self.data.truth[self._fold.train]
+
+    @functools.cached_property
+    def _all_labels(self) -> torch.Tensor:
+        return torch.from_numpy(self.data.task.head_labels(self.data.truth, self.examples.known, self._reference))
+
+    @functools.cached_property
+    def _weights(self) -> torch.Tensor | None:
+        weights = self.data.task.weights(self.settings.class_weights, self.data.truth[self.examples.turns])
+        return None if weights is None else torch.from_numpy(weights[self.examples.known]).to(self.data.device)
+
     def _labels(self, batch: Batch) -> torch.Tensor:
-        """As the head numbers the classes: one that it does not have comes after its last. Context gets 0."""
-        labels, known = self.data.labels[batch.turns], self.examples.known
-        numbers = np.where(np.isin(labels, known), np.searchsorted(known, labels), len(known))
-        return torch.from_numpy(numbers).to(self.data.device) * batch.is_target
+        """Context gets 0."""
+        labels = self._all_labels[batch.turns].to(self.data.device)
+        return labels.where(batch.is_target.view(-1, *[1] * (labels.ndim - 1)), 0)
 
     def _labelled(self, turns: Indices) -> Iterator[tuple[Batch, torch.Tensor]]:
         for batch in self.examples.dialogues.batches(turns):
             give_way()
             yield batch, self._labels(batch)
 
-    def _logits(self, head: TrainedHead, turns: Indices) -> tuple[torch.Tensor, torch.Tensor]:
-        """With their labels."""
-        pairs = [(head.output(b).logits[b.is_target], labels[b.is_target]) for b, labels in self._labelled(turns)]
-        logits, labels = (torch.cat(column).cpu() for column in zip(*pairs, strict=True))
-        return logits.float(), labels
+    def _logits(self, head: TrainedHead, turns: Indices) -> tuple[torch.Tensor, Indices]:
+        """With the turns, in that order."""
+        pairs = [
+            (head.output(batch).logits[batch.is_target].float().cpu(), batch.turns[batch.is_target.cpu().numpy()])
+            for batch, _ in self._labelled(turns)
+        ]
+        return torch.cat([logits for logits, _ in pairs]), np.concatenate([own for _, own in pairs])
+
+    def _calibration(self, logits: torch.Tensor, turns: Indices) -> Calibration:
+        return self.data.task.calibration(logits, self.data.truth[turns], self.examples.known, self._reference)
+
+    def _judge(self, head: TrainedHead, dev: Indices) -> tuple[float, float]:
+        """The loss, and the chosen metric."""
+        task, (logits, turns) = self.data.task, self._logits(head, dev)
+        outputs = task.outputs(logits, self.examples.known, self._calibration(logits, turns))
+        return float(task.losses(logits, self._all_labels[turns]).mean()), task.judge(self.data.truth[turns], outputs)
 
     def _train(self, seed: int, dev: Indices | None) -> TrainedHead:
         """Given `dev`, it scores each epoch there. It keeps the best, unless dev is to be taken back: a dev split of
         one or two speakers is too small to choose an epoch by."""
-        classes = [self.data.classes[label] for label in self.examples.known]
+        classes = [self.data.task.names[label] for label in self.examples.known]
         record = HeadRecord(self.fold, seed, weights_name(self.fold, seed), classes)
         with self._seeded_module(seed) as module:
-            head, best, best_state = TrainedHead(record, module, self.examples.scalers), (-1.0, 0.0), None
+            head, best, best_state = TrainedHead(record, module, self.examples.scalers), (-np.inf, 0.0), None
             for classification, feature in self._epochs(head):
                 self.after_epoch()
                 record.epochs.append(Epoch(classification, feature))
                 if dev is not None:
-                    loss, f1 = _judge(*self._logits(head, dev))
-                    record.epochs[-1] = Epoch(classification, feature, loss, f1)
-                    if (f1, -loss) > best and not retrains(self.data, self.settings):
-                        best, best_state = (f1, -loss), copy.deepcopy(module.state_dict())
+                    loss, score = self._judge(head, dev)
+                    record.epochs[-1] = Epoch(classification, feature, loss, score)
+                    if (merit := (self.data.task.sign * score, -loss)) > best and not retrains(
+                        self.data, self.settings
+                    ):
+                        best, best_state = merit, copy.deepcopy(module.state_dict())
                         record.kept_epoch = len(record.epochs)
             if best_state:
                 module.load_state_dict(best_state)
             record.kept_epoch = record.kept_epoch or len(record.epochs)
             if dev is not None:
-                self._tune(head, dev[np.isin(self.data.labels[dev], self.examples.known)])
+                self._tune(head, dev)
         return head
 
     @torch.no_grad()
     def _tune(self, head: TrainedHead, dev: Indices) -> None:
-        if len(dev) > 1 and (after_training := getattr(head.module.eval(), "after_training", None)):
-            head.tune(after_training(self._labelled(dev)) or {})
-        if len(dev):
-            head.record.temperature = fit_temperature(*self._logits(head, dev))
+        """On the dev turns that have nothing but what the head knows."""
+        task = self.data.task
+        unknown = np.delete(task.has(self.data.truth[dev]), self.examples.known, axis=1).any(1)
+        if len(usable := dev[~unknown]) > 1 and (after_training := getattr(head.module.eval(), "after_training", None)):
+            head.tune(after_training(self._labelled(usable)) or {})
+        logits, turns = self._logits(head, dev)
+        if len(rows := np.flatnonzero(np.isin(turns, usable))):
+            head.record.temperature = task.temperature(logits[rows], self._all_labels[turns[rows]])
+        head.record.calibration = self._calibration(logits / head.record.temperature, turns)
 
     @contextlib.contextmanager
     def _seeded_module(self, seed: int) -> Iterator[nn.Module]:
@@ -186,7 +222,7 @@ class Trainer:
         returned, labels = module(batch), self._labels(batch)
         output = checked_output(module, returned, batch, len(self.examples.known))
         if not (training_loss := getattr(module, "training_loss", None)):
-            return losses(output, batch, labels, self.settings)
+            return losses(output, batch, labels, self.settings, self._weights)
         loss = training_loss(returned, batch, labels)
         if not (isinstance(loss, Losses) or (isinstance(loss, torch.Tensor) and loss.ndim == 0)):
             raise FpkdError(
@@ -195,20 +231,7 @@ class Trainer:
         return loss if isinstance(loss, Losses) else Losses(loss, loss, torch.zeros_like(loss))
 
 
-def dev_probabilities(run: Run, data: FitData, tuned: Sequence[TrainedHead]) -> NDArray[np.float32]:
-    """`[seeds, dev turns, classes]`, from one fold's tuned heads."""
+def dev_outputs(run: Run, data: FitData, tuned: Sequence[TrainedHead]) -> Outputs:
+    """`[seeds, dev turns, width]`, from one fold's tuned heads."""
     dev = data.splits.folds[tuned[0].record.fold - 1].dev
     return run.holding(tuned).predict(data.turns, data.extraction, dev).by_seed[:, dev]
-
-
-def dev_scores(data: FitData, by_fold: list[NDArray[np.float32]]) -> Scores:
-    """Pools the folds' `dev_probabilities`."""
-    dev = np.concatenate([fold.dev for fold in data.splits.folds])
-    return score(data.labels[dev], np.concatenate(by_fold, axis=1), data.classes)
-
-
-def _judge(logits: torch.Tensor, labels: torch.Tensor) -> tuple[float, float]:
-    """Cross-entropy and weighted F1."""
-    classes = logits.shape[1]
-    loss = nn.functional.cross_entropy(logits, labels, ignore_index=classes).nan_to_num()
-    return float(loss), weighted_f1(labels.numpy(), logits.argmax(1).numpy(), classes + 1)

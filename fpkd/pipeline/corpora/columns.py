@@ -12,9 +12,10 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import cast
 
 from fpkd.core.errors import FpkdError, choices, require_choice
+from fpkd.core.labels import EMPTY_MARKS
 from fpkd.core.turns import INPUTS, Split
 from fpkd.pipeline.corpora.clips import MEDIA_SUFFIXES, SOUND_SUFFIXES
-from fpkd.pipeline.corpora.tables import EMPTY_MARKS, Row, parse_seconds
+from fpkd.pipeline.corpora.tables import Row, parse_seconds
 
 COLUMNS = ("id", "dialogue", "speaker", "text", "audio", "video", "start", "end", "label", "split")
 # These also stay among the other columns, as without media they may mean "chat" and "north".

@@ -33,6 +33,8 @@ RIGHT_PANEL: Region = (0.5, 0.25, 1.0, 0.75)
 
 DIALOGUE = re.compile(r"Ses0(?P<session>[1-5])(?P<left>[FM])_\w+")
 RATING = re.compile(r"\[\s*(\d+\.?\d*)\s*-\s*(\d+\.?\d*)\s*\]\s+(\w+_[FM]\d+)\s+([a-z]{3})\b")
+DIMENSIONS = ("valence", "arousal", "dominance")  # the raters' means, from 1 to 5; IEMOCAP says "activation"
+SCORES = re.compile(r"\s*\[\s*([\d.]+)\s*,\s*([\d.]+)\s*,\s*([\d.]+)\s*\]")
 HAPPY_VOTE = re.compile(r"^\s*C-\w+:\s*Happiness", re.MULTILINE)
 TRANSCRIPT_LINE = re.compile(r"\s*(\w+_[FM]\d+)\s*\[[^\]]*\]\s*:(.*)")
 
@@ -42,6 +44,7 @@ class Rating(NamedTuple):
     end: float
     code: str
     happy_votes: int
+    scores: dict[str, str]
 
 
 def read_iemocap(request: Request) -> Corpus:
@@ -88,7 +91,7 @@ def _dialogue(label_file: Path, protocol: str) -> Iterator[Turn]:
     words = {line[1]: line[2].strip() for line in map(TRANSCRIPT_LINE.match, transcript.splitlines()) if line}
 
     for turn in _spoken_order(list(words), ratings):
-        start, end, code, happy_votes = ratings[turn]
+        start, end, code, happy_votes, scores = ratings[turn]
         if protocol == "6-class" and code == "xxx" and happy_votes >= 2:
             code = "hap"  # this rule gives exactly the 53 turns without a majority that the benchmark includes
         if label := PROTOCOLS[protocol].get(code):
@@ -102,7 +105,7 @@ def _dialogue(label_file: Path, protocol: str) -> Iterator[Turn]:
                 video=Clip(video, start, end, LEFT_PANEL if actor == parts["left"] else RIGHT_PANEL),
                 label=label,
                 split=split,
-                extra={"session": session},
+                extra={"session": session, **scores},
             )
 
 
@@ -111,7 +114,9 @@ def _ratings(path: Path) -> dict[str, Rating]:
     for block in re.split(r"(?m)^[ \t]*(?=\[)", "\n".join(read_text(path).splitlines()))[1:]:
         if not (head := RATING.match(block)):
             raise FpkdError(f"{path}: {block.splitlines()[0]!r} should read `[START - END] TURN_NAME EMOTION`.")
-        ratings[head[3]] = Rating(float(head[1]), float(head[2]), head[4], len(HAPPY_VOTE.findall(block)))
+        found = SCORES.match(block, head.end())
+        scores = dict(zip(DIMENSIONS, found.groups(), strict=True)) if found else {}
+        ratings[head[3]] = Rating(float(head[1]), float(head[2]), head[4], len(HAPPY_VOTE.findall(block)), scores)
     return ratings
 
 

@@ -5,20 +5,15 @@ import json
 import re
 import shlex
 import statistics
-import unicodedata
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
+from fpkd.core.labels import SEPARATOR, classes_in, label_number, not_classes
 from fpkd.core.log import counted
-from fpkd.core.turns import Turn, folded, label_number, not_classes
+from fpkd.core.turns import Turn
 from fpkd.pipeline.corpora.tables import SHOWN_OF_A_KIND, Row
 
-PLACEHOLDER = re.compile(
-    r"[-\u2010-\u2015?._/*\s]+|#\w+[!?]|#div/0!|n\.a\.?|x{2,}|tb[adc]|to ?do|unlabell?ed|unknown|missing"
-)
-NO_LABEL_NUMBERS = (-1, -100)  # as Hugging Face and torch write it, among classes that are numbered from 0
-DOUBT = re.compile(r".*\?.*|\(.*\)|\[.*\]|.*\b(maybe|unsure|not sure|perhaps|probably)\b.*")
 SUMMARY = re.compile(
     r"((grand |sub ?-?)?totals?|sum|average|mean|count)\b[\s:=\d.,]*(\w+ \d+|rows|turns)?|```\w*", re.IGNORECASE
 )
@@ -82,33 +77,13 @@ def classes_of(rows: list[tuple[int, Row]], notices: list[str]) -> dict[str, str
     lines: dict[str, int] = {}
     for line, row in rows:
         lines.setdefault(row.get("label", ""), line)
-    names = {cell: " ".join(cell.lower().split()) for cell in lines if cell}
-    known = set(map(folded, names.values()))
-
-    numbers = {label_number(name) for name in names.values()} - {None}
-    is_numbered = numbers >= {0, 1, 2} and numbers <= {*NO_LABEL_NUMBERS, *range(len(numbers))}
-
-    def is_class(name: str) -> bool:
-        if is_numbered and label_number(name) in NO_LABEL_NUMBERS:
-            return False
-        parts = [folded(part) for part in re.split(r"[,;/|+&]| or | and ", name)]
-        if label_number(name) is not None or (not name.strip("-") and "+" in known):
-            return True
-        return not (
-            PLACEHOLDER.fullmatch(name) or DOUBT.fullmatch(name) or (len(parts) > 1 and known.issuperset(parts))
-        )
-
-    def meaning(name: str) -> str | float:
-        return folded(name).strip("!*'\"") or name if (number := label_number(name)) is None else number
-
-    spellings: dict[str | float, str] = {}
-    for name in sorted(filter(is_class, names.values()), key=lambda name: len(unicodedata.normalize("NFKC", name))):
-        spellings.setdefault(meaning(name), name)
-    classes = {cell: spellings[meaning(name)] if is_class(name) else None for cell, name in names.items()}
+    classes = classes_in(lines)
     if odd := [f"{cell!r} (line {lines[cell]})" for cell, name in classes.items() if name is None]:
         count = sum(classes.get(row.get("label", ""), "") is None for _, row in rows)
         listed = ", ".join(odd[:SHOWN_OF_A_KIND]) + (" and more" if odd[SHOWN_OF_A_KIND:] else "")
-        notices.append(f"Not one class, and so no label for {counted(count, 'turn')}: {listed}.")
+        has_several = any(name is None and SEPARATOR.search(cell.strip("/+")) for cell, name in classes.items())
+        advice = " To learn several tags a turn, give `fit` --task tags." if has_several else ""
+        notices.append(f"Not one class, and so no label for {counted(count, 'turn')}: {listed}.{advice}")
     return classes
 
 
@@ -120,7 +95,7 @@ def class_notices(turns: Mapping[int, Turn], path: Path) -> list[str]:
             lines.setdefault(turn.split, {}).setdefault(turn.label, line)
     mend = "Changing labels later recomputes nothing."
     if not lines:
-        return [f"{path} has no labels, so `fit` can't train on it. They go in a column named label. {mend}"]
+        return [f"{path} has no labels. They go in a column named label, or in one that `fit --target` names. {mend}"]
     counts = Counter(turn.label for turn in turns.values() if turn.label)
     if problem := not_classes(counts):
         return [f"`fit` will refuse {path}: {problem} {mend}"]

@@ -9,6 +9,7 @@ from fpkd.cache.index import Source
 from fpkd.cache.memo import FileMemo
 from fpkd.core.errors import FpkdError
 from fpkd.core.files import content_hash
+from fpkd.core.labels import EMPTY_MARKS
 from fpkd.core.turns import INPUTS, SPLITS, Region, Turn, folded, whole_number
 from fpkd.pipeline.corpora import checks
 from fpkd.pipeline.corpora.clips import check_decimal_marks, clips_of, local_path
@@ -24,7 +25,7 @@ from fpkd.pipeline.corpora.columns import (
 )
 from fpkd.pipeline.corpora.corpus import Corpus
 from fpkd.pipeline.corpora.labels import class_notices, classes_of, drop_own_predictions, without_summaries
-from fpkd.pipeline.corpora.tables import EMPTY_MARKS, Faults, read_rows, row_of
+from fpkd.pipeline.corpora.tables import Faults, read_rows, row_of
 from fpkd.pipeline.limits import MAX_TEXT_CHARACTERS
 
 MARKED_COLUMNS = ("dialogue", "audio", "video", "start", "end", "label", "split")  # where NA means an empty cell
@@ -150,7 +151,8 @@ def _turns(rows: Rows, base: Path, memo: FileMemo | None, faults: Faults, notice
             text=row.get("text", ""),
             audio=audio,
             video=video,
-            label=classes.get(row.get("label", "")),
+            label=classes.get(label := row.get("label", "")),
+            label_cell="" if label.lower() == classes.get(label) else label,
             split=split_names[row.get("split", "")] or (splits.get(dialogue) if dialogue else None),
             extra={column: cell for column, cell in row.items() if column not in COLUMNS},
         )

@@ -21,7 +21,7 @@ PROTOCOLS = {
 TURNS = {"train": 9989, "dev": 1109, "test": 2610}
 CLIP_FOLDERS = {"train": "train_splits", "dev": "dev_splits_complete", "test": "output_repeated_splits_test"}
 COLUMNS = ("utterance", "speaker", "emotion", "sentiment", "dialogue_id", "utterance_id", "starttime", "endtime")
-EXTRA_COLUMNS = ("season", "episode")
+EXTRA_COLUMNS = ("season", "episode", *PROTOCOLS)
 
 # 132 test clips have a second cut under this prefix, which audits found to be the right one.
 TWIN_PREFIX = "final_videos_test"
@@ -112,7 +112,7 @@ def _turns(
             video=clip,
             label=row[protocol].lower(),
             split=split,
-            extra={column: row[column] for column in EXTRA_COLUMNS if column in row},
+            extra={column: row[column] for column in EXTRA_COLUMNS if column in row and column != protocol},
         )
 
 

@@ -34,7 +34,6 @@ TIME = re.compile(r"(?:(?:(\d{1,9}):)?(\d{1,9}):)?(\d{1,18}(?:[.,]\d*)?(?:[eE][+
 NO_VALUE = ("None", "nan", "<NA>", "NaT")  # how Python, NumPy and pandas print theirs
 
 # How R, pandas, Excel and databases write an empty cell.
-EMPTY_MARKS = {"na", "n/a", "#n/a", "<na>", "nan", "null"}
 
 Row = dict[str, str]
 
