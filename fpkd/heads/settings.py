@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, crea
 from fpkd.core.errors import FpkdError, choices
 from fpkd.core.files import published
 from fpkd.core.modalities import Modality, parse_modalities
-from fpkd.core.settings import Settings, import_class, read_toml
+from fpkd.core.settings import Settings, read_toml
 from fpkd.heads.data.labels import parse_label_map, parse_names, parse_pairs
 from fpkd.heads.tasks import TASKS
 from fpkd.heads.tasks.task import BALANCED
@@ -111,8 +111,10 @@ class FitSettings(Settings):
 
 
 def own_settings(head: str) -> dict[str, Any]:
-    """Those that a user's head declares, with their defaults."""
-    declared = dict(getattr(import_class(head, "head"), "own_settings", {})) if ":" in head else {}
+    """Those that a head declares, with their defaults."""
+    from fpkd.heads.models import head_class  # this imports torch
+
+    declared = dict(getattr(head_class(head), "own_settings", {}))
     for name, default in declared.items():
         if name in (*FitSettings.model_fields, *ARGUMENTS, *dir(FitSettings)) or not name.isidentifier():
             raise FpkdError(f"The head {head} can't have a setting named {name!r}. Choose another name.")
@@ -126,7 +128,7 @@ def gather_settings(config: str | Path | None, overrides: Mapping[str, Any]) -> 
     values = read_toml(Path(config).expanduser()) if config else {}
     values |= {name: value for name, value in overrides.items() if value is not None}
     source = f"{config} or the options" if config else "the options"
-    if not (declared := own_settings(str(values.get("head", "")))):
+    if not (declared := own_settings(values["head"]) if isinstance(values.get("head"), str) else {}):
         return FitSettings.checked(values, source)
     fields: dict[str, Any] = {name: (type(default), default) for name, default in declared.items()}
     whole = create_model("HeadSettings", __base__=FitSettings, **fields).checked(values, source)
