@@ -24,6 +24,8 @@ from fpkd.cache.folder import Cache
 from fpkd.cache.index import Source
 from fpkd.core.turns import Clip
 from fpkd.heads.predictions import Explanation, FaceView, PredictedTurn
+from fpkd.heads.run import StoredPredictions
+from fpkd.heads.tasks.classes import Classes
 from fpkd.pipeline.faces.crops import jpeg
 from fpkd.pipeline.workers.decoder import decode
 from fpkd.pipeline.workers.decoding import Job
@@ -60,13 +62,17 @@ def show_run(browser, run):
     browser.open(Path(fpkd.report(run, out="run.html")["file"]))
 
 
+def turns_of(run):
+    return read_turns(run, StoredPredictions.load(run))
+
+
 def picture(url):
     return cv2.imdecode(np.frombuffer(base64.b64decode(url.partition(",")[2]), np.uint8), cv2.IMREAD_UNCHANGED)
 
 
 def test_a_runs_page_has_the_scores_that_scikit_learn_gives(browser, run):
     show_run(browser, run)
-    turns, probabilities = read_turns(run)
+    turns, probabilities = turns_of(run), StoredPredictions.load(run).by_seed
     classes = json.loads((run / "run.json").read_text())["classes"]
     truth = np.array([classes.index(turn.label) for turn in turns])
     is_test = np.array([turn.split == "test" for turn in turns])
@@ -105,11 +111,13 @@ def test_intervals_draw_dialogues_and_not_turns():
     """Half of 100 dialogues are wholly right, so accuracy has a standard error of 5 points, however long they are."""
     turns = [RunTurn(str(n), str(n // 20), "ab"[n % 2], "test") for n in range(2000)]
     probabilities = np.eye(3, dtype=np.float32)[[[(n + n // 1000) % 2 for n in range(2000)]]] * 0.85 + 0.05
-    analysis = Analysis(turns, probabilities, ["a", "b", "unused"], "test")
+    analysis = Analysis(
+        turns, StoredPredictions([], Classes(["a", "b", "unused"]), np.eye(3)[[0, 1] * 1000], probabilities), "test"
+    )
     intervals = analysis.intervals()
-    for interval in (*intervals.overall.values(), *intervals.classes.values()):
+    for interval in (*intervals.overall.values(), *intervals.parts.values()):
         assert interval == pytest.approx((40.2, 59.8), abs=1)
-    assert list(intervals.classes) == ["a", "b"]
+    assert list(intervals.parts) == ["a", "b"]
     assert [found[1:] for found in analysis.calibration()] == [pytest.approx((100, 90, 50))]
 
 
@@ -123,8 +131,8 @@ def test_a_spreadsheet_may_save_the_table_again(run, change):
         rows = [row | {"id": int(row["id"]), "confidence": row["confidence"].replace(".", ",")} for row in rows]
     with path.open("w", encoding="utf-8-sig", newline="") as file:
         csv.writer(file, delimiter=";").writerows([list(rows[0]), *(row.values() for row in rows)])
-    turns, _ = read_turns(path.parent)
-    assert turns == read_turns(run)[0]
+    turns = turns_of(path.parent)
+    assert turns == turns_of(run)
     assert [turn.text for turn in turns] == [f"-line {int(turn.id)}" for turn in turns]
 
 
@@ -132,7 +140,7 @@ def test_rows_that_match_no_turn_are_not_guessed_at(browser, run):
     path = Path(shutil.copytree(run, "copy"), "predictions.csv")
     header, *lines = path.read_text().splitlines()
     path.write_text("\n".join([header, *(line.lstrip("0") for line in reversed(lines))]))
-    assert {turn.text for turn in read_turns(path.parent)[0]} == {""}
+    assert {turn.text for turn in turns_of(path.parent)} == {""}
     path.unlink()
     show_run(browser, path.parent)
     assert "predictions.csv is missing" in browser.texts(".notice")[0]
