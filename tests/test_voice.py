@@ -1,4 +1,7 @@
-"""Tones, notes and steady noise get no emotion, and a voice never loses its sound."""
+"""Tones, music and steady noise get no emotion, and a voice never loses its sound."""
+
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -7,6 +10,7 @@ from support.media import hum
 
 import fpkd
 from fpkd.pipeline.speech.activity import activity, level_changes, levelled, levels_of
+from fpkd.pipeline.speech.silero import speech_probabilities
 from fpkd.pipeline.speech.voice import may_hold_voice
 from fpkd.synthetic.voices import MANNERS, voice
 
@@ -21,6 +25,13 @@ def note(pitch, seconds, decay=0):
     return np.exp(-decay * time) * sum(0.2 / n * np.sin(2 * np.pi * n * pitch * time) for n in (1, 2, 3))
 
 
+def band():
+    """A held chord, a lead with vibrato, and a drum."""
+    chord = sum(note(pitch, 3) for pitch in (55, 440, 523, 659, 784))
+    phase = 2 * np.pi * np.cumsum(np.repeat(TUNE, len(TIME) // len(TUNE)) * (2 + 0.03 * np.sin(35 * TIME))) / RATE
+    return (chord + 0.3 * np.sin(phase) + 0.2 * np.sin(2 * phase) + 8 * NOISE * np.exp(-15 * (TIME % 0.25))) / 4
+
+
 SOUNDS = {
     "tone": 0.3 * np.sin(2 * np.pi * 440 * TIME),
     "buzz in hiss": note(100, 3) + NOISE / 5,
@@ -30,6 +41,7 @@ SOUNDS = {
     "bowed": np.concatenate([note(pitch, 0.25) * np.hanning(RATE // 4) for pitch in TUNE]),
     "chords": np.concatenate([note(p, 0.5) + note(1.26 * p, 0.5) + note(1.5 * p, 0.5) for p in TUNE]) / 2,
     "noise": NOISE,
+    "band": band(),
 }
 
 
@@ -51,6 +63,15 @@ def test_speech_is_kept_under_any_of_them(real_data, name):
         speech = soundfile.read(path)[0]
         behind = np.resize(SOUNDS[name], len(speech)) * speech.std() / SOUNDS[name].std()
         assert may_hold_voice((speech + behind).astype(np.float32)), path.name
+
+
+def test_the_model_gives_what_its_makers_code_gives():
+    sound = np.r_[hum(1.5, "ang"), SOUNDS["plucked"]].astype(np.float32)
+    np.save("sound.npy", sound)
+    theirs = "silero_vad.load_silero_vad().audio_forward(torch.tensor(numpy.load('sound.npy'))[None], 16000)[0]"
+    subprocess.run([sys.executable, "-c", f"import numpy, silero_vad, torch; numpy.save('out', {theirs})"], check=True)
+    assert list(speech_probabilities(sound)) == pytest.approx(np.load("out.npy"), abs=1e-3)
+    assert "silero_vad" not in sys.modules  # it would set torch's threads
 
 
 def test_a_tone_gets_no_emotion(trained):
