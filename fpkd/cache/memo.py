@@ -14,6 +14,7 @@ from fpkd.core.files import content_hash, digest, write_json
 T = TypeVar("T")
 
 TRANSCRIPTS_NAME = re.compile(r"[0-9a-f]{32}\.json")
+SOUNDPRINTS = "soundprints"
 
 Transcript = tuple[str, str]  # the words and their language, both empty where there was no speech
 
@@ -45,15 +46,29 @@ class FileMemo:
     def hash_of(self, path: str | Path) -> str:
         return self.recall(path, "hash", content_hash)
 
+    def soundprints(self, path: str) -> dict[str, str]:
+        """Of the turns in that file, by key."""
+        return self.recall(path, SOUNDPRINTS, lambda _: {})
+
+    def add_soundprints(self, path: str, found: Mapping[str, str]) -> None:
+        if not found.items() <= (known := self.soundprints(path)).items():
+            known |= found
+            self._changed = True
+
     def save(self) -> None:
         if self._path and self._changed:
             self._changed = False
             write_json(self._path, self._known.copy())  # other threads may be adding to it
 
     def keep_only(self, paths: Iterable[str]) -> None:
-        """Saves it with nothing but those files, and the files in those folders."""
+        """Saves it with nothing but those files, and the files in those folders.
+
+        No soundprint stays, as a file may hold several people's turns. The indexes have those that are still needed.
+        """
         kept = set(paths)
         self._known = {path: facts for path, facts in self._known.items() if {path, os.path.dirname(path)} & kept}
+        for facts in self._known.values():
+            facts.pop(SOUNDPRINTS, None)
         self._changed = True
         self.save()
 

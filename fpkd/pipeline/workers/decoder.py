@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 
 import av
+import numpy as np
 import psutil
 
 from fpkd.core.errors import FpkdError, internal_error
@@ -18,9 +19,10 @@ from fpkd.pipeline.limits import TooMuchSilenceError
 from fpkd.pipeline.media.channels import ChannelBalance
 from fpkd.pipeline.media.frames import read_frames
 from fpkd.pipeline.media.sound import read_sounds
+from fpkd.pipeline.media.soundprint import soundprint
 from fpkd.pipeline.media.survey import survey
 from fpkd.pipeline.speech.voice import may_hold_voice
-from fpkd.pipeline.workers.decoding import READY, Decoded, Job, MixedSpeakers
+from fpkd.pipeline.workers.decoding import READY, Decoded, Job, MixedSpeakers, Soundprint
 
 WATCH_SECONDS = 0.25
 
@@ -50,7 +52,7 @@ def _read(job: Job, balance: ChannelBalance | None) -> Iterator[Decoded]:
         if job.frames is None:
             for key, sound in read_sounds(file, job.clips, balance):
                 is_kept = isinstance(sound, Absent) or not job.needs_voice or may_hold_voice(sound)
-                yield key, sound if is_kept else Absent(Cause.NO_SPEECH, "it holds only tones, notes or steady noise")
+                yield key, sound if is_kept else Absent(Cause.NO_SPEECH, "it holds only music, tones or steady noise")
             return
         from fpkd.pipeline.faces.speaker import face_strip  # sound needs no OpenCV
 
@@ -87,6 +89,8 @@ def serve(parent: int) -> None:
             for count, result in enumerate(decode(job, balance), 1):
                 if count == len(job.clips) and balance and balance.is_separate:
                     send(MixedSpeakers(job.path))
+                if job.needs_soundprints and isinstance(result[1], np.ndarray):
+                    send(Soundprint(result[0], soundprint(result[1])))
                 send(result)
         except FpkdError as error:  # this would hit every file
             send(error)

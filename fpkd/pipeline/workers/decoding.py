@@ -37,12 +37,23 @@ class Job(NamedTuple):
     is_survey: bool = False
     is_retry: bool = False
     needs_voice: bool = False  # then a turn's sound is absent if it can hold no speech
+    needs_soundprints: bool = False
+
+
+class Soundprint(NamedTuple):
+    """A decoder sends it ahead of that turn's sound."""
+
+    key: str
+    letters: str
 
 
 class MixedSpeakers(NamedTuple):
     """A decoder's word that it has mixed two channels that hold different speakers."""
 
     path: str
+
+
+Reply = Decoded | MixedSpeakers | Soundprint | Absent | Exception
 
 
 def jobs_for(clips: Mapping[str, Clip], frames: int | None = None) -> list[Job]:
@@ -68,6 +79,7 @@ class DecoderPool:
         self.size = size
         self.idle: list[Process] = []
         self.mixed: set[str] = set()
+        self.soundprints: dict[str, str] | None = None  # given one, it adds each decoded sound's, by key
         weakref.finalize(self, _end, self.idle)
 
     def decode(self, jobs: Sequence[Job]) -> "Decoders":
@@ -161,7 +173,7 @@ class Decoders:
         """Whether the process is fit for another job."""
         assert process.stdin
         with contextlib.suppress(OSError):  # a broken pipe, which is EINVAL on Windows; the missing reply tells
-            pickle.dump(job, process.stdin)
+            pickle.dump(job._replace(needs_soundprints=self._pool.soundprints is not None), process.stdin)
             process.stdin.flush()
         left = dict(job.clips)
         while left and not self._closed:
@@ -171,11 +183,14 @@ class Decoders:
             if isinstance(reply, Absent):
                 self._give_up(job, left, reply)
                 return False
-            if not isinstance(reply, MixedSpeakers):
+            if isinstance(reply, MixedSpeakers):
+                self._pool.mixed.add(reply.path)
+            elif isinstance(reply, Soundprint):
+                assert self._pool.soundprints is not None
+                self._pool.soundprints[reply.key] = reply.letters
+            else:
                 del left[reply[0]]
                 self._results.put(reply)
-            else:
-                self._pool.mixed.add(reply.path)
         return True
 
     def _give_up(self, job: Job, left: dict[str, Clip], failure: Absent) -> None:
@@ -188,12 +203,12 @@ class Decoders:
             self._jobs.appendleft(job._replace(clips=left, is_retry=True))
 
 
-def _receive(process: Process) -> Decoded | MixedSpeakers | Absent | Exception:
+def _receive(process: Process) -> Reply:
     assert process.stdout
     watchdog = threading.Timer(TIMEOUT_SECONDS, process.kill)
     watchdog.start()
     try:
-        reply: Decoded | MixedSpeakers | Absent | Exception = pickle.load(process.stdout)
+        reply: Reply = pickle.load(process.stdout)
     except (EOFError, pickle.UnpicklingError):
         reply = Absent(Cause.DECODER_FAILED, f"it ended with status {process.wait()}")
     finally:
