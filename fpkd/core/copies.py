@@ -48,7 +48,7 @@ def contents_of(turns: Sequence[Turn], keys: Iterable[str]) -> list[Content]:
     for turn, key in zip(turns, keys, strict=True):
         if clip := turn.audio or turn.video:
             source = digest([turn.recording or clip.path, clip.channel, clip.region])
-            contents.append(Content(key[:DIGITS], source[:DIGITS], clip.start, clip.end))
+            contents.append(Content(key[:DIGITS], source[:DIGITS], clip.start, clip.end, turn.soundprint))
         elif own := WORD.findall(folded(turn.text).replace("\u2019", "'")):
             words = own if len(own) >= MIN_WORDS else earlier[turn.dialogue] + own
             earlier[turn.dialogue] = words[-MIN_WORDS:]

@@ -48,6 +48,7 @@ class Turn:
     split: Split | None = None
     extra: dict[str, str] = field(default_factory=dict)  # the corpus's other columns
     recording: str = ""  # a hash of the file with its sound, or else its picture, once `extract` has read that
+    soundprint: str = ""  # tells its sound in any format, once `extract` has encoded that
 
     def clip(self, kind: str) -> Clip | None:
         return {"audio": self.audio, "video": self.video}.get(kind)

@@ -41,6 +41,7 @@ from fpkd.pipeline.plan import (
     with_recordings,
 )
 from fpkd.pipeline.presets import Encoders, by_decoding, load_encoders
+from fpkd.pipeline.soundprints import with_soundprints
 from fpkd.pipeline.speech.transcription import DEFAULT_TRANSCRIBER, Transcriber, describe_languages
 from fpkd.pipeline.workers.dispatch import Workers
 
@@ -189,6 +190,7 @@ def extract(
                 done |= _others(latest, {*work, *given}, corpus, chosen, folder, memo, log)
             memo.save()
             turns = with_recordings(corpus.turns, plans.values(), latest)
+            turns = with_soundprints(turns, plans.values(), workers.soundprints, latest, memo, log)
             Index(*names, corpus.source, turns, {m: done[m] for m in in_order(done)}).write(index_path)
         _mend(folder, log)  # the shards that planning could not open
     return result

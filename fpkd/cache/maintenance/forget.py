@@ -133,11 +133,16 @@ def _without(index: Index, theirs: list[bool], keys: set[str]) -> Index:
         entries = (column.entries[place] for place in places)
         return replace(column, entries=[Absent(Cause.FORGOTTEN) if entry in keys else entry for entry in entries])
 
+    sounds = [column.entries for column in index.columns.values() if column.input == "audio"]
+    turns = [
+        replace(turn, soundprint="") if any(entries[place] in keys for entries in sounds) else turn
+        for place, turn in enumerate(index.turns)
+    ]
     deviations = list(dict.fromkeys([*index.source.deviations, "some turns were removed with `fpkd cache forget`"]))
     return replace(
         index,
         source=replace(index.source, deviations=deviations),
-        turns=[index.turns[place] for place in places],
+        turns=[turns[place] for place in places],
         columns={modality: thinned(column) for modality, column in index.columns.items()},
     )
 

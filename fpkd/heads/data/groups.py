@@ -95,7 +95,7 @@ class Grouper:
             return []
         own = [self.contents[place] for place in places]
         sources = Counter(content.source for content in own)
-        repeated = [content if content.source and sources[content.source] > 1 else None for content in own]
+        repeated = [c if c.soundprint or (c.source and sources[c.source] > 1) else None for c in own]
         seen = Seen(filter(None, repeated))
         return [[copy[1:] for copy in seen.copies_of(content)] if content else [] for content in repeated]
 

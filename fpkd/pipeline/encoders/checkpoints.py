@@ -36,7 +36,7 @@ Role = Input | Literal["transcriber"]
 # Runs made under another `decoding` still predict: it changes what is read from a file, not what the features mean.
 CODE_VERSIONS = {
     "text": {"preprocessing": 1},
-    "audio": {"preprocessing": 2, "decoding": 2},
+    "audio": {"preprocessing": 2, "decoding": 3},
     "video": {"preprocessing": 1, "tracker": 2, "decoding": 2},
 }
 

@@ -20,6 +20,7 @@ class Workers:
     def __init__(self, device: str, scheduler: str | None, log: Log) -> None:
         self._device, self._scheduler, self._log = device, scheduler, log
         self._joined: Devices | Cluster | None = None
+        self.soundprints: dict[str, str] = {}  # by key, of the sound that they have encoded
 
     def fastest_precision(self) -> str:
         return self._workers().fastest_precision()
@@ -41,6 +42,7 @@ class Workers:
         with self._log.progress(", ".join(plans), len(chunk.sources)) as bar:
             outcome = workers.fill(chunk, bar.update)
         warn_of_mixed_speakers(outcome.mixed, self._log)
+        self.soundprints |= outcome.soundprints
         return outcome.failures
 
     def close(self) -> None:

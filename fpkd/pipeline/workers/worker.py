@@ -52,10 +52,12 @@ class Chunk:
 class Outcome:
     failures: dict[str, Absent] = field(default_factory=dict)  # of decoding, which may pass and are tried again
     mixed: set[str] = field(default_factory=set)  # files in which two speakers' channels were mixed
+    soundprints: dict[str, str] = field(default_factory=dict)  # by key
 
     def add(self, other: "Outcome") -> None:
         self.failures |= other.failures
         self.mixed |= other.mixed
+        self.soundprints |= other.soundprints
 
 
 class Worker:
@@ -71,6 +73,7 @@ class Worker:
         todo = {m: {key: source for key, source in chunk.sources.items() if key not in stores[m]} for m in stores}
         waiting = Counter(key for own in todo.values() for key in own)
         outcome = Outcome()
+        extractor.decoders.soundprints = outcome.soundprints
         with contextlib.ExitStack() as stack:
             writers = {modality: stack.enter_context(ShardWriter(store)) for modality, store in stores.items()}
             results = extractor.features({modality: own for modality, own in todo.items() if own})
