@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Collection, Container
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,6 +18,8 @@ from fpkd.core.modalities import IMPORTED, Modality, Origin
 from fpkd.core.turns import Turn
 
 SEALED = re.compile(rb'\{"checksum":"(?P<checksum>[0-9a-f]{32})",')  # of the file without this member
+TEXT_ENDINGS = (".ass", ".eaf", ".json", ".lab", ".sbv", ".srt", ".ssa", ".textgrid", ".txt", ".vtt")
+OWN_MARKS = ("fpkd-cache.json", "run.json")  # a folder with one of these in it is a cache or a run
 
 
 class DamagedIndexError(FpkdError):
@@ -40,6 +42,7 @@ class Source:
     choices: dict[str, str] = field(default_factory=dict)  # made where published work differs
     content: str | None = None  # a manifest's hash
     transcriber: str | None = None  # the Whisper that filled its empty text
+    endings: list[str] = field(default_factory=list)  # where the manifest is a folder: of the files in its hash
 
 
 @dataclass(frozen=True)
@@ -76,8 +79,8 @@ class Index:
 
     def manifest_has_changed(self) -> bool:
         """False where there is no manifest at hand."""
-        path = self.source.path
-        return bool(self.source.content) and os.access(path, os.R_OK) and content_hash(path) != self.source.content
+        source = self.source
+        return bool(source.content) and source_hash(Path(source.path), source.endings) not in (None, source.content)
 
     def require_current(self, modalities: Container[Modality]) -> None:
         """Refuses labels, splits and imported features that their files no longer have, if those are at hand."""
@@ -122,8 +125,41 @@ def plain_name(name: str) -> str:
 
 
 def manifest_name(path: Path) -> str:
-    """`calls/manifest.csv` is known as `calls-manifest`."""
+    """`calls/manifest.csv` is known as `calls-manifest`, and a folder by its own name."""
+    if path.is_dir():
+        return plain_name(path.resolve().name)
     return plain_name(f"{path.parent.resolve().name}-{path.stem}")
+
+
+def files_below(folder: Path, endings: Collection[str]) -> list[Path]:
+    """In order of name, without hidden files and fpkd's own folders. A linked folder is entered once."""
+    found: list[Path] = []
+    seen: set[str] = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        is_own = parent != str(folder) and any(name in names for name in OWN_MARKS)
+        if is_own or (real := os.path.realpath(parent)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        found += [Path(parent, n) for n in sorted(names) if n[0] != "." and os.path.splitext(n)[1].lower() in endings]
+    return found
+
+
+def source_hash(path: Path, endings: Collection[str]) -> str | None:
+    """Of a manifest, or of a folder's files with those endings. Media count by name and size. None if not at hand."""
+
+    def stamp(file: Path) -> str | int | None:
+        if not (os.path.isfile(file) and os.access(file, os.R_OK)):
+            return None
+        return content_hash(file) if file.suffix.lower() in TEXT_ENDINGS else file.stat().st_size
+
+    if not os.access(path, os.R_OK):
+        return None
+    if not path.is_dir():
+        return content_hash(path)
+    files = {file.relative_to(path).as_posix(): stamp(file) for file in files_below(path, endings)}
+    return digest(files) if files else None
 
 
 def array_files(folder: Path) -> dict[str, Path]:

@@ -96,7 +96,7 @@ def extract(
     check: bool = False,
     quiet: bool = False,
 ) -> ExtractResult:
-    """Caches the features of `dataset`: "iemocap", "meld" or a manifest's path. The options are the command's."""
+    """Caches the features of `dataset`: "iemocap", "meld", a file or a folder. The options are the command's."""
     options, began = dict(locals()), time.monotonic()
     require_choice("precision", precision, ("auto", *PRECISIONS))
     if (transcriber or language) and not transcribe:
@@ -264,7 +264,8 @@ def _ways_on(columns: dict[Modality, Column], previous: Index | None) -> str:
 def _refuse_namesake(previous: Index, corpus: Corpus) -> None:
     """Two manifests can get the same name. A moved or copied one is no namesake."""
     other = Path(previous.source.path)
-    if other != Path(corpus.source.path) and other.is_file() and previous.source.content != corpus.source.content:
+    is_there = other.is_file() or (other.is_dir() and bool(previous.source.endings or corpus.source.endings))
+    if other != Path(corpus.source.path) and is_there and previous.source.content != corpus.source.content:
         raise FpkdError(
             f"The cache already has {previous.dataset}, from {other}.\n"
             f"Give this manifest another --name, or replace that one with --name {previous.dataset}."

@@ -4,6 +4,9 @@ from fpkd.core.errors import FpkdError
 from fpkd.core.features import Absent, Cause
 
 MAX_TEXT_FILE_BYTES = 256 * 10**6
+MAX_XML_BYTES = 256 * 10**6  # of a workbook, unpacked
+MAX_WORKBOOK_PARTS = 10_000
+MAX_ANNOTATION_BYTES = 64 * 10**6  # an hour's turns, words and phones take about 10 MB
 MAX_TABLE_LINES = 2_000_000  # Excel may save all of a sheet's 1,048,576 rows, though they are empty
 MAX_TABLE_CELLS = 50_000_000
 MAX_TEXT_CHARACTERS = 50_000  # about twice what is said in the longest turn

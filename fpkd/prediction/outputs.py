@@ -3,6 +3,8 @@
 import dataclasses
 import html
 import json
+import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +15,11 @@ from fpkd.core.files import published
 from fpkd.core.modalities import Modality
 from fpkd.core.turns import LANGUAGE_COLUMN, Turn
 from fpkd.heads.predictions import FIRST_COLUMNS, PredictedTurn, write_table
+from fpkd.pipeline.corpora.formats.annotations import is_annotation, read_document
 from fpkd.pipeline.corpora.subtitles import OWN_HEADER
+from fpkd.prediction.annotating import write_eaf, write_textgrid
+
+TIMELINES = {".vtt": "WebVTT", ".eaf": "An ELAN file", ".textgrid": "A TextGrid"}  # the formats for one recording
 
 
 @dataclass(frozen=True)
@@ -43,16 +49,33 @@ def _require_replaceable(out: Path, inputs: Iterable[Path | None], faces: bool) 
 
 
 def is_ours(path: Path) -> bool:
-    with path.open(encoding="utf-8", errors="replace") as file:
-        line = file.readline(100_000)
+    """Also after a spreadsheet, ELAN or Praat has saved it again in its own way."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        head = file.read(100_000)
+    if head and is_annotation(path):
+        try:
+            return read_document(path).is_ours
+        except FpkdError:
+            return False
+    text = head.decode("utf-16" if head.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig", errors="replace")
+    line = re.sub(r"^sep=.\s+", "", text).partition("\n")[0]
     is_json = line.startswith('{"id": ') and f'"{LANGUAGE_COLUMN}": ' in line and '"probabilities": ' in line
-    return not line or is_json or line.startswith((OWN_HEADER, ",".join(FIRST_COLUMNS) + ",emotion,confidence,p_"))
+    header = re.sub(r"[;\t|]", ",", line).replace('"', "")
+    is_table = header.startswith(",".join(FIRST_COLUMNS) + ",emotion,confidence,p_")
+    return not head or is_json or is_table or line.startswith(OWN_HEADER)
 
 
-def require_one_timeline(turns: Sequence[Turn]) -> None:
-    files = {clip and clip.path for turn in turns for clip in [turn.video or turn.audio]}
-    if len(files) > 1 or None in files:
-        raise FpkdError("WebVTT is for the turns of one recording. Give --out a .csv, .jsonl or .html file.")
+def require_one_timeline(turns: Sequence[Turn], ending: str) -> None:
+    """Turns that have times and no file are on one if they are one dialogue, or name none."""
+    files = {clip.path if (clip := t.video or t.audio) else "" if "end" in t.extra else None for t in turns}
+    dialogues = {turn.dialogue for turn in turns if turn.dialogue != turn.id}
+    if ending in TIMELINES and (len(files) > 1 or None in files or (files == {""} and len(dialogues) > 1)):
+        raise FpkdError(
+            f"{TIMELINES[ending]} is for the turns of one recording, with their times. "
+            "Give --out a .csv, .jsonl or .html file."
+        )
 
 
 def _write_lines(lines: Iterable[str], out: Path) -> None:
@@ -99,4 +122,6 @@ FORMATS = {
     ".csv": OutputFormat(_require_replaceable, _write_csv),
     ".jsonl": OutputFormat(_require_replaceable, lambda found, out: _write_lines(map(json_line, found.turns), out)),
     ".vtt": OutputFormat(_require_replaceable, lambda found, out: _write_lines(_vtt_lines(found), out)),
+    ".eaf": OutputFormat(_require_replaceable, lambda found, out: write_eaf(found.turns, out)),
+    ".textgrid": OutputFormat(_require_replaceable, lambda found, out: write_textgrid(found.turns, out)),
 }

@@ -23,20 +23,35 @@ from fpkd.heads.run import Run
 from fpkd.pipeline.absences import Absence, too_many_faults
 from fpkd.pipeline.corpora.clips import MEDIA_SUFFIXES, SOUND_SUFFIXES
 from fpkd.pipeline.corpora.columns import ColumnMap, parse_columns
+from fpkd.pipeline.corpora.formats import OTHER_WORKBOOK_SUFFIXES, WORKBOOK_SUFFIXES, annotations
 from fpkd.pipeline.corpora.manifest import read_manifest, turns_of_rows
 from fpkd.pipeline.corpora.subtitles import DOCUMENT_SUFFIXES, SUFFIXES, is_transcript, read_transcript
 from fpkd.pipeline.imported import GivenByName, Imported
 from fpkd.pipeline.speech.transcription import DEFAULT_TRANSCRIBER, Transcriber, describe_languages
 from fpkd.prediction.features import RunEncoders, describe_rows, imported_for
-from fpkd.prediction.folders import Journal, chunks, find_recordings, subtitles_beside
+from fpkd.prediction.folders import (
+    Journal,
+    annotation_beside,
+    annotation_files,
+    chunks,
+    faulty_annotations,
+    find_recordings,
+    has_words_alone,
+    subtitles_beside,
+    with_classes,
+)
 from fpkd.prediction.labelling import label_turns
-from fpkd.prediction.outputs import FORMATS, OutputFormat, Prediction, require_one_timeline
+from fpkd.prediction.outputs import FORMATS, TIMELINES, OutputFormat, Prediction, require_one_timeline
 from fpkd.prediction.pairing import misfit
 from fpkd.prediction.recordings import Channels, Cutting, Recording, cut_recordings, subtitles_alone
 
-MANIFEST_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".jsonl", ".ndjson", ".json")
-KINDS_OF_INPUT = "INPUT is a recording, a folder, subtitles, a transcript, or a manifest in CSV or JSON Lines."
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".jsonl", ".ndjson", ".json")
+MANIFEST_SUFFIXES = TABLE_SUFFIXES + WORKBOOK_SUFFIXES + OTHER_WORKBOOK_SUFFIXES + annotations.SUFFIXES
+KINDS_OF_INPUT = (
+    "INPUT is a recording, a folder, a transcript, an ELAN file, a TextGrid, or a manifest in CSV, .xlsx or JSON Lines."
+)
 TEXT_SUFFIXES = MANIFEST_SUFFIXES + SUFFIXES + DOCUMENT_SUFFIXES
+NO_COLUMNS = "--column is for manifests, ELAN files and TextGrids."
 WAYS_ON = "Give the media's folder with --root, or go without them with --allow-missing."
 
 Rows = Iterable[str | Mapping[str, object]]
@@ -131,22 +146,23 @@ class BasePredictor:
         failed: dict[str, str] = {}
         journal = Journal(None, None)
         if path and path.is_dir():
-            if ending == ".vtt":
-                raise FpkdError("WebVTT is for one recording. For a folder, give --out a .csv, .jsonl or .html file.")
+            if ending in TIMELINES:
+                raise FpkdError(
+                    f"{TIMELINES[ending]} is for one recording. For a folder, give --out a .csv, .jsonl or .html file."
+                )
             if file and not call.explain:  # a journal never holds pictures of faces
                 rows = {m: [own.ids, xxhash.xxh3_128_hexdigest(own.values.tobytes())] for m, own in imports.items()}
                 flags = [transcribe, allow_missing]
                 options = digest([self._run.record.model_dump(), self._choices, asdict(cutting), chosen, flags, rows])
                 journal = Journal(file.with_name(f"{file.name}.unfinished"), options)
-            labelled, failed = self._folder(path, journal, call)
+            labelled, failed = self._folder(path, base, journal, call)
             describe_rows(imports, {turn.id for turn in labelled}, log)
         else:
             if isinstance(source, str | Path):
                 turns = self._read(_path(source), cues, base, call)
             else:
                 turns = self._filled(_present(_dialogue(source, base, call), call), call)
-            if ending == ".vtt":
-                require_one_timeline(turns)
+            require_one_timeline(turns, ending)
             describe_rows(imports, {turn.id for turn in turns}, log)
             labelled = self._label(turns, call)
             if path and _is_recording(path):
@@ -174,9 +190,10 @@ class BasePredictor:
             result.notices.append(f"{file} may have been edited since fpkd wrote it, so it is kept as {copy.name}.")
 
     def _label(self, turns: Sequence[Turn], call: _Call) -> list[PredictedTurn]:
-        return label_turns(
+        labelled = label_turns(
             self._run, self._encoders, turns, call.modalities, call.imports, call.memo, call.log, explain=call.explain
         )
+        return list(map(_with_times, labelled))
 
     def _absences(self, turns: Sequence[Turn], labelled: Sequence[PredictedTurn], call: _Call) -> list[Absence]:
         """Those that count against going on."""
@@ -209,10 +226,15 @@ class BasePredictor:
                 raise FpkdError(f"This run does not read text. Give it the recording, and --subtitles {path}.")
             return [replace(turn, audio=None) if origin == "none" else turn for turn in subtitles_alone(path)]
         if path.suffix.lower() in MANIFEST_SUFFIXES:
-            corpus = read_manifest(path, root, columns=call.columns, for_training=False, needs_inputs=not call.imports)
-            for notice in corpus.notices:
-                call.log.notice(notice)
-            return self._filled(_present(corpus.turns, call), call)
+            return self._manifest(path, root, call)
+        if not cues and call.cutting == Cutting():
+            cues = annotation_beside(path, call.log)
+        if cues and annotations.is_annotation(cues):
+            if call.cutting != Cutting():
+                raise FpkdError(f"--channels is not for {cues}, whose tiers say who speaks.")
+            return self._manifest(cues, root, call, recording=path)
+        if call.columns:
+            raise FpkdError(NO_COLUMNS)
         if cues and (why := misfit(cues, path, call.log)):
             raise FpkdError(f"Can't cut {path} by {cues}: {why}. Give SRT or WebVTT, or predict from either alone.")
         if not (cues or call.cutting.one_turn):
@@ -222,6 +244,27 @@ class BasePredictor:
             advice = "" if path.suffix.lower() in MEDIA_SUFFIXES else f"\n{KINDS_OF_INPUT}"
             raise FpkdError(f"Can't use {path}: {failed[path.name]}{advice}")
         return turns
+
+    def _manifest(
+        self,
+        path: Path,
+        root: Path | None,
+        call: _Call,
+        recording: Path | None = None,
+        files: Sequence[Path] | None = None,
+    ) -> list[Turn]:
+        corpus = read_manifest(
+            path,
+            root,
+            columns=call.columns,
+            for_training=False,
+            needs_inputs=not call.imports,
+            recording=recording,
+            files=files,
+        )
+        for notice in corpus.notices:
+            call.log.notice(notice)
+        return self._filled(_present(corpus.turns, call), call)
 
     def _cut(self, recordings: Sequence[Recording], call: _Call) -> tuple[list[Turn], dict[str, str]]:
         has_video = any(recording.path.suffix.lower() not in SOUND_SUFFIXES.split() for recording in recordings)
@@ -240,8 +283,40 @@ class BasePredictor:
             self._prepare(call, ["text"])
         return self._transcriber.fill(turns, Transcripts(None), call.memo, call.log)
 
-    def _folder(self, folder: Path, journal: Journal, call: _Call) -> tuple[list[PredictedTurn], dict[str, str]]:
-        recordings = find_recordings(folder, self._language, call.log, paired=not call.cutting.one_turn)
+    def _folder(
+        self, folder: Path, root: Path | None, journal: Journal, call: _Call
+    ) -> tuple[list[PredictedTurn], dict[str, str]]:
+        """What `extract` would read of its annotation files, and then the recordings that those are not about."""
+        files = annotation_files(folder) if call.cutting == Cutting() else []
+        annotated, taken, faulty = [], set(), {}
+        if files or call.columns or has_words_alone(folder):
+            try:
+                turns = self._manifest(folder, root, call, files=files)
+            except FpkdError:
+                faulty = faulty_annotations(files, root or folder, call.columns)
+                if not faulty or (call.columns and len(faulty) == len(files)):
+                    raise
+                sound = [file for file in files if file not in faulty]
+                turns = self._manifest(folder, root, call, files=sound) if sound else []
+            annotated = self._label(turns, call) if turns else []
+            if problem := too_many_faults(self._absences(turns, annotated, call), len(turns)):
+                raise FpkdError(f"{problem}\n{WAYS_ON}")
+            if not files:
+                return annotated, {}
+            paths = {clip.path for turn in turns for clip in (turn.audio, turn.video) if clip}
+            taken = {os.path.realpath(path) for path in (*paths, *map(str, files))}
+        recordings = find_recordings(folder, self._language, call.log, paired=not call.cutting.one_turn, taken=taken)
+        labelled, failed = self._recordings(recordings, journal, call)
+        is_empty = len(failed) == len(recordings) and not annotated
+        failed |= {file.relative_to(folder).as_posix(): why for file, why in faulty.items()}
+        if is_empty:
+            name, why = next(iter(failed.items()))
+            raise FpkdError(f"None of the recordings in {folder} can be used. The first is {name}: {why}")
+        return annotated + with_classes(labelled, recordings), failed
+
+    def _recordings(
+        self, recordings: Sequence[Recording], journal: Journal, call: _Call
+    ) -> tuple[list[PredictedTurn], dict[str, str]]:
         done = {r.name: before for r in recordings if (before := journal.recall(r)) is not None}
         if done:
             call.log.notice(f"Resuming: {counted(len(done), 'recording')} of {len(recordings):,} done before.")
@@ -263,9 +338,6 @@ class BasePredictor:
                         journal.add(recording, done[name])
                 failed |= faults
                 bar.update(len(chunk))
-        if not done:
-            name, why = next(iter(failed.items()))
-            raise FpkdError(f"None of the recordings in {folder} can be used. The first is {name}: {why}")
         return [turn for recording in recordings for turn in done.get(recording.name, [])], failed
 
 
@@ -290,6 +362,13 @@ def _present(turns: list[Turn], call: _Call) -> list[Turn]:
     return turns
 
 
+def _with_times(turn: PredictedTurn) -> PredictedTurn:
+    """A turn without media has its times among its other columns."""
+    times = {edge: float(turn.extra[edge]) for edge in ("start", "end") if edge in turn.extra}
+    extra = {column: cell for column, cell in turn.extra.items() if column not in times}
+    return replace(turn, start=times.get("start", turn.start), end=times.get("end", turn.end), extra=extra)
+
+
 def _dialogue(source: Rows, root: Path | None, call: _Call) -> list[Turn]:
     """Rows that name no dialogue are one."""
     if isinstance(source, Mapping):
@@ -312,8 +391,8 @@ def _check_options(path: Path | None, cues: Path | None, cutting: Cutting, has_c
     is_recording = path is not None and _is_recording(path)
     if (cues or cutting.text) and not is_recording:
         raise FpkdError("--subtitles and --text are for one recording. In a folder, talk.srt goes with talk.mp4.")
-    if has_columns and path and path.suffix.lower() not in MANIFEST_SUFFIXES:
-        raise FpkdError("--column is for manifests, in CSV or JSON Lines.")
+    if has_columns and path and not (is_folder or is_recording or path.suffix.lower() in MANIFEST_SUFFIXES):
+        raise FpkdError(NO_COLUMNS)
     if cutting != Cutting() and not (is_recording or is_folder):
         raise FpkdError("--one-turn and --channels are for recordings. A manifest has start, end and channel columns.")
     if cutting.one_turn and (cues or cutting.channels == "split"):

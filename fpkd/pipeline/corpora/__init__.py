@@ -38,9 +38,12 @@ def read_corpus(
         return name, release.read(Request(_root(name, release, root), protocol, meld_clips, memo))
 
     path = Path(dataset).expanduser()
-    if not path.is_file():
-        found = "is a folder" if path.is_dir() else "is not a file" if path.exists() else "does not exist"
-        raise FpkdError(f"--dataset takes {', '.join(CORPORA)} or a manifest file, and {path} {found}.")
+    if not (path.is_file() or path.is_dir()):
+        found = "is not a file" if path.exists() else "does not exist"
+        raise FpkdError(
+            f"--dataset takes {', '.join(CORPORA)} or a manifest file, and {path} {found}. "
+            "An annotation file, a transcript or a folder will do too."
+        )
     if protocol:
         raise FpkdError(f"--protocol is for {' and '.join(CORPORA)}. A manifest's classes are in its label column.")
     base = _folder(root, "--root") if root else None

@@ -18,7 +18,7 @@ def check_ids(turns: Mapping[int, Turn], faults: Faults) -> None:
     lines: dict[str, int] = {}
     for line, turn in turns.items():
         if lines.setdefault(turn.id, line) != line:
-            faults.add(line, "the id {!r} is also on {} {}", turn.id, faults.unit, lines[turn.id])
+            faults.add(line, "the id {!r} is also on {}", turn.id, faults.where(lines[turn.id]))
 
 
 def check_order(turns: Mapping[int, Turn], faults: Faults) -> None:
@@ -29,15 +29,15 @@ def check_order(turns: Mapping[int, Turn], faults: Faults) -> None:
         for clip in filter(None, (turn.audio, turn.video)):
             other, above = latest.get((turn.dialogue, clip.path), (line, clip))
             if clip.start < above.start and clip.end is not None and clip.start <= clip.end <= above.start:
-                found.add((line, "this turn ends before {} {} starts; put a dialogue's rows in spoken order", other))
+                found.add((line, "this turn ends before {} starts; put a dialogue's rows in spoken order", other))
             elif clip.start != above.start and (clip if clip.start < above.start else above).end is None:
                 first, second = (line, other) if clip.start < above.start else (other, line)
-                found.add((first, "this turn has no end, so it would run on through {} {}; give it one", second))
+                found.add((first, "this turn has no end, so it would run on through {}; give it one", second))
             elif clip.start < above.start:
                 continue
             latest[turn.dialogue, clip.path] = line, clip
         for at, kind, other in found:
-            faults.add(at, kind, faults.unit, other)
+            faults.add(at, kind, faults.where(other))
 
 
 def check_numbering(turns: Mapping[int, Turn], faults: Faults) -> None:
@@ -48,8 +48,8 @@ def check_numbering(turns: Mapping[int, Turn], faults: Faults) -> None:
             if column.lower() == "utterance_id" and cell.isdecimal():
                 other, number = above.get(turn.dialogue, (0, 0))
                 if float(cell) < number:
-                    kind = "its {} is lower than on {} {}; put a dialogue's rows in spoken order"
-                    faults.add(line, kind, column, faults.unit, other)
+                    kind = "its {} is lower than on {}; put a dialogue's rows in spoken order"
+                    faults.add(line, kind, column, faults.where(other))
                 above[turn.dialogue] = line, float(cell)
 
 

@@ -5,7 +5,7 @@ import re
 import unicodedata
 
 from fpkd.core.turns import Clip, Region
-from fpkd.pipeline.corpora.tables import Faults, Row, parse_seconds
+from fpkd.pipeline.corpora.tables import Faults, Row, cell_of, parse_seconds
 from fpkd.pipeline.limits import too_long
 
 SOUND_SUFFIXES = ".aac .aif .aiff .amr .au .caf .flac .m4a .mka .mp3 .oga .ogg .opus .sph .wav .wma"
@@ -36,6 +36,20 @@ def clips_of(row: Row, base: str, line: int, faults: Faults) -> tuple[Clip | Non
         Clip(video, start, end, _region(row.get("region", ""), line, faults)) if video else None,
     )
     return clips if span else (None, None)  # so that a faulty time is not also reported as out of order
+
+
+def times_alone(row: Row) -> Row:
+    """In seconds, for a row that has times and no file to cut by them. They are kept among its other columns."""
+    if row.get("audio") or row.get("video"):
+        return {}
+    times = {column: parse_seconds(row.get(column, "")) for column in ("start", "end")}
+    return {column: cell_of(seconds) for column, seconds in times.items() if seconds is not None}
+
+
+def is_span(start: str, end: str) -> bool:
+    """Whether these cells could be a turn's times."""
+    first, last = parse_seconds(start), parse_seconds(end or start)
+    return first is not None and last is not None and first <= last and not too_long(last - first)
 
 
 def check_decimal_marks(rows: list[tuple[int, Row]], faults: Faults) -> None:

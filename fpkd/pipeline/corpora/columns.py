@@ -13,12 +13,13 @@ from typing import cast
 
 from fpkd.core.errors import FpkdError, choices, require_choice
 from fpkd.core.turns import INPUTS, Split
-from fpkd.pipeline.corpora.clips import MEDIA_SUFFIXES, SOUND_SUFFIXES
+from fpkd.pipeline.corpora.clips import MEDIA_SUFFIXES, SOUND_SUFFIXES, is_span
 from fpkd.pipeline.corpora.tables import EMPTY_MARKS, Row, parse_seconds
 
 COLUMNS = ("id", "dialogue", "speaker", "text", "audio", "video", "start", "end", "label", "split")
 # These also stay among the other columns, as without media they may mean "chat" and "north".
 MEDIA_COLUMNS = ("channel", "region")
+SHEET = "sheet"  # no column, but chosen as one is
 MELDS_NAMES = {"utterance": "text", "emotion": "label", "dialogueid": "dialogue"}
 
 SPLIT_NAMES = re.compile(
@@ -70,7 +71,7 @@ def parse_columns(given: ColumnMap | None) -> dict[str, str]:
     for ours, equals, theirs in pairs:
         if not equals:
             raise FpkdError(f"--column takes OURS=THEIRS, such as speaker=Actor, not {ours!r}.")
-        require_choice("column in --column:", ours := ours.strip().lower(), COLUMNS + MEDIA_COLUMNS)
+        require_choice("column in --column:", ours := ours.strip().lower(), (*COLUMNS, *MEDIA_COLUMNS, SHEET))
         if chosen.setdefault(ours, theirs.strip()) != theirs.strip():
             raise FpkdError(f"--column gives {ours} twice.")
     return chosen
@@ -244,8 +245,10 @@ class ColumnFinder:
         if not (named["start"] or "start" in self.found):  # with no onset, an offset is where a turn starts
             named["start"] = [header for header in named["end"] if _plain(header).startswith("offset")]
             named["end"] = [header for header in named["end"] if header not in named["start"]]
-        if not any(files) or not (named["start"] or named["end"] or (named["duration"] and "start" in self.found)):
+        if not (named["start"] or named["end"] or (named["duration"] and "start" in self.found)):
             return
+        if not any(files):  # the times cut nothing, so no doubt about them is worth a refusal
+            named = {ours: headers[:1] for ours, headers in named.items()}
         times = {ours: self._times(ours, headers) for ours, headers in named.items() if headers and ours != "duration"}
         if "end" not in times and "end" not in self.found and named["duration"]:
             starts = times.get("start") or self._cells("start")
@@ -260,6 +263,11 @@ class ColumnFinder:
                 f"Not cutting by {headers}: each row has a file of its own, and the times lie past those files' ends."
             )
             return
+        if not any(files):
+            spans = list(map(is_span, *(times.get(ours) or self._cells(ours) for ours in ("start", "end"))))
+            if 2 * sum(spans) <= len(spans):
+                return
+            times = {o: [c if fits else "" for c, fits in zip(own, spans, strict=True)] for o, own in times.items()}
         for ours, cells in times.items():
             self._take_only(ours, named[ours][:1])
             self._put(ours, cells)

@@ -1,34 +1,33 @@
-"""A manifest: the user's own table, with one turn a row."""
+"""A manifest: the user's own table, with one turn a row. Every other format of theirs is read as one."""
 
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from fpkd.cache.index import Source
+from fpkd.cache.index import Source, source_hash
 from fpkd.cache.memo import FileMemo
 from fpkd.core.errors import FpkdError
-from fpkd.core.files import content_hash
 from fpkd.core.turns import INPUTS, SPLITS, Region, Turn, folded, whole_number
 from fpkd.pipeline.corpora import checks
-from fpkd.pipeline.corpora.clips import check_decimal_marks, clips_of, local_path
+from fpkd.pipeline.corpora.clips import check_decimal_marks, clips_of, local_path, times_alone
 from fpkd.pipeline.corpora.columns import (
     COLUMNS,
-    MEDIA_COLUMNS,
     ColumnFinder,
     ColumnMap,
     Rows,
-    may_mean,
     parse_columns,
     split_of,
 )
 from fpkd.pipeline.corpora.corpus import Corpus
+from fpkd.pipeline.corpora.formats import HEADERS, read_table
 from fpkd.pipeline.corpora.labels import class_notices, classes_of, drop_own_predictions, without_summaries
-from fpkd.pipeline.corpora.tables import EMPTY_MARKS, Faults, read_rows, row_of
+from fpkd.pipeline.corpora.tables import EMPTY_MARKS, Faults, row_of
 from fpkd.pipeline.limits import MAX_TEXT_CHARACTERS
 
 MARKED_COLUMNS = ("dialogue", "audio", "video", "start", "end", "label", "split")  # where NA means an empty cell
-HEADERS = {name: name for name in COLUMNS + MEDIA_COLUMNS}
+LINE = re.compile(r"(?<=\()line (\d+)(?=\))|(?<=first on )line (\d+)")  # in a notice
 
 
 def read_manifest(
@@ -39,17 +38,17 @@ def read_manifest(
     for_training: bool = True,
     needs_inputs: bool = True,
     memo: FileMemo | None = None,
+    recording: Path | None = None,
+    files: Sequence[Path] | None = None,
 ) -> Corpus:
-    """Media paths are relative to `root`, or else the manifest's folder. Splits and classes matter `for_training`."""
+    """Of any file or folder that `read_table` makes rows of. Splits and classes matter `for_training`.
+
+    Media paths are relative to `root`, or else the manifest's folder.
+    """
     faults, chosen, notices = Faults(path), parse_columns(columns), list[str]()
-    theirs = {header.lower(): ours for ours, header in chosen.items()}
-
-    def meaning(header: str) -> str | None:
-        ours = theirs.get(header.lower()) or may_mean(header)
-        return "audio" if ours == "media" else ours
-
-    rows = read_rows(path, HEADERS, INPUTS if needs_inputs else (*INPUTS, "id"), faults, meaning=meaning)
-    rows = _prepared(rows, root or path.parent, chosen, memo, faults, notices)
+    one_of = INPUTS if needs_inputs else (*INPUTS, "id")
+    table = read_table(path, root, chosen, one_of, faults, notices, recording=recording, files=files)
+    rows = _prepared(table.rows, root or path.parent, table.chosen, memo, faults, notices)
     if needs_inputs:
         _require_inputs(rows, faults)
     turns = _turns(rows, root or path.parent, memo, faults, notices)
@@ -61,7 +60,9 @@ def read_manifest(
         notices += class_notices(turns, path)
     faults.raise_any(*(notice for notice in notices if notice.startswith("Reading")))
     classes = sorted({turn.label for turn in turns.values() if turn.label})
-    source = Source("manifest", str(path.resolve()), classes, content=content_hash(path))
+    notices = [LINE.sub(lambda line: faults.where(int(line[1] or line[2])), notice) for notice in notices]
+    content = source_hash(path, table.endings)
+    source = Source("manifest", str(path.resolve()), classes, content=content, endings=list(table.endings))
     return Corpus(source, list(turns.values()), notices=notices)
 
 
@@ -152,7 +153,7 @@ def _turns(rows: Rows, base: Path, memo: FileMemo | None, faults: Faults, notice
             video=video,
             label=classes.get(row.get("label", "")),
             split=split_names[row.get("split", "")] or (splits.get(dialogue) if dialogue else None),
-            extra={column: cell for column, cell in row.items() if column not in COLUMNS},
+            extra={column: cell for column, cell in row.items() if column not in COLUMNS} | times_alone(row),
         )
 
     check_decimal_marks(rows, faults)

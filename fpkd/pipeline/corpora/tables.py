@@ -44,7 +44,11 @@ class Faults:
 
     def __init__(self, table: Path | str, unit: str = "line") -> None:
         self.table, self.unit = table, unit
+        self.places: dict[int, str] = {}  # of rows that are not a file's lines
         self._found: dict[str, list[tuple[int, tuple[object, ...]]]] = {}
+
+    def where(self, line: int) -> str:
+        return self.places.get(line) or f"{self.unit} {line}"
 
     def add(self, line: int, kind: str, *values: object) -> None:
         """`kind` is the message, with a `{}` for each value."""
@@ -59,7 +63,7 @@ class Faults:
             if more := len(found) - len(first):
                 shown[-1] = shown[-1][0], f"{shown[-1][1]} (and {more:,} more like it)"
         if shown:
-            lines = [f"  {self.unit} {line}: {problem}" for line, problem in sorted(shown)]
+            lines = [f"  {self.where(line)}: {problem}" for line, problem in sorted(shown)]
             raise FpkdError("\n".join([f"Can't use {self.table}:", *lines, *notes]))
 
 
@@ -67,13 +71,21 @@ def _shortened(value: object) -> object:
     return f"{value[:SHOWN_OF_A_CELL]}..." if isinstance(value, str) and len(value) > SHOWN_OF_A_CELL else value
 
 
-def read_text(path: Path) -> str:
-    """Unicode, or Windows-1252 as Excel saves it. In a few words, other encodings can't be told apart for sure."""
+def require_file(path: Path, most_bytes: int, kind: str) -> None:
     try:
-        if path.stat().st_size > MAX_TEXT_FILE_BYTES:
-            raise FpkdError(f"Can't read {path}: a text file may have up to {MAX_TEXT_FILE_BYTES // 10**6} MB.")
+        if path.stat().st_size > most_bytes:
+            raise FpkdError(f"Can't read {path}: {kind} may have up to {most_bytes // 10**6} MB.")
         if not path.is_file():  # a pipe or a device may never end
             raise FpkdError(f"Can't read {path}: it is not a file.")
+        path.open("rb").close()
+    except OSError as error:
+        raise FpkdError(f"Can't read {path}: {error}") from error
+
+
+def read_text(path: Path) -> str:
+    """Unicode, or Windows-1252 as Excel saves it. In a few words, other encodings can't be told apart for sure."""
+    require_file(path, MAX_TEXT_FILE_BYTES, "a text file")
+    try:
         content = path.read_bytes()
     except OSError as error:
         raise FpkdError(f"Can't read {path}: {error}") from error
@@ -87,7 +99,7 @@ def read_text(path: Path) -> str:
             return text.removeprefix("\ufeff")
     raise FpkdError(
         f"Can't read {path}: it does not look like text in UTF-8, UTF-16 or Windows-1252. "
-        "Text must be saved as UTF-8, and a spreadsheet saved as CSV."
+        "Text must be saved as UTF-8, and a spreadsheet saved as CSV or .xlsx."
     )
 
 
@@ -129,7 +141,7 @@ def read_rows(
 
 def row_of(record: Mapping[str, object], columns: Mapping[str, str]) -> Row:
     """A JSON object's or a dictionary's values, as the cells of a CSV file would spell them."""
-    return dict(zip(_names(list(map(str, record)), columns), map(cell_of, record.values()), strict=True))
+    return dict(zip(column_names(list(map(str, record)), columns), map(cell_of, record.values()), strict=True))
 
 
 def cell_of(value: object) -> str:
@@ -150,7 +162,7 @@ def parse_seconds(cell: str) -> float | None:
     return round(3600 * int(hours) + 60 * int(minutes) + float(seconds.replace(",", ".")), 6)
 
 
-def _names(headers: Collection[str], columns: Mapping[str, str]) -> list[str]:
+def column_names(headers: Collection[str], columns: Mapping[str, str]) -> list[str]:
     return [columns.get(header.strip().lower(), header.strip()) for header in headers]
 
 
@@ -167,8 +179,8 @@ def _header(
     found = []
     for (skipped, line), separator in itertools.product(enumerate(lines[:HEADER_WITHIN_LINES]), SEPARATORS):
         cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True), [])
-        if any(means(name) in one_of for name in _names(cells, columns)):
-            found.append(Header(skipped, separator, _names(cells, columns)))
+        if any(means(name) in one_of for name in column_names(cells, columns)):
+            found.append(Header(skipped, separator, column_names(cells, columns)))
     return max(found, key=lambda header: len(set(map(means, header.names)) - {None}), default=None)
 
 
@@ -212,7 +224,7 @@ def _repeats_header(cells: list[str], names: list[str], columns: Mapping[str, st
     """As in files that were joined end to end, each with its own byte-order mark."""
     if len(cells) != len(names) or len(names) == 1 or (cells[1] != names[1] and cells[1].lower() not in columns):
         return False
-    return _names([cells[0].lstrip("\ufeff").strip('"'), *cells[1:]], columns) == names
+    return column_names([cells[0].lstrip("\ufeff").strip('"'), *cells[1:]], columns) == names
 
 
 def _json_rows(lines: list[str], columns: Mapping[str, str], faults: Faults) -> Iterator[tuple[int, Row]]:
