@@ -75,3 +75,9 @@ def test_whispers_segments_are_turns_of_the_recording_beside_them(source, added)
     (turn,) = read_manifest(Path(source)).turns
     assert (turn.speaker, turn.text, turn.audio.start, turn.audio.end) == ("SPEAKER_00", "Hi.", 0.25, 1)
     assert (turn.label, turn.extra) == (("joy", {"valence": "0.5"}) if added else (None, {}))
+
+
+def test_whispers_json_that_is_cut_short_is_refused_with_its_line():
+    Path("talk.json").write_text('{"segments": [\n{"start": 0, "end": 1, "text": "Hi."},\n')
+    with pytest.raises(FpkdError, match=r"talk\.json as Whisper's JSON: .*line 3"):
+        read_manifest(Path("talk.json"))

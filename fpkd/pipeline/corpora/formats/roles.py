@@ -14,7 +14,7 @@ from fpkd.pipeline.corpora.formats.tiers import ORIGINAL, PREDICTED, UNKNOWN_SPE
 
 # By a word of a tier's name. Of several, the first kind counts.
 KINDS = {
-    "phones": r"phones?|phonemes?|phonetic|syllables?|ipa",
+    "phones": r"phone?s?|phonemes?|phonetic|syllables?|ipa",
     "other": r"valence|arousal|dominance|activation|sentiment|intensity|confidence|notes?|comments?"
     r"|remarks?|gestures?|gaze|topics?|translations?|ft|gloss(es)?|pos|noises?|events?|acts?|split|language|tones"
     r"|scene|task",
@@ -64,9 +64,11 @@ def is_named(tier: Tier, given: str, column: str = "") -> bool:
     own = _words(tier.name)
     return any(
         fnmatch.fnmatchcase(tier.name.lower(), name.strip().lower())
-        or (words := _words(name)) == own
-        or (bool(words) and words in (_words(column), [word for word in own if word not in _words(_rest(tier))]))
-        for name in {given, *given.split(",")}
+        or (
+            bool(words := _words(name))
+            and words in (own, _words(column), [word for word in own if word not in _words(_rest(tier))])
+        )
+        for name in {given, *given.split(",")} - {""}
     )
 
 
@@ -131,7 +133,8 @@ def _voices(tiers: list[Tier], chosen: Mapping[str, str], predicted: set[str], p
     free = [t for t in independent if t not in taken and t.name not in predicted and not _holds_codes(t)]
     voices = [_voice(tier, is_name=True) for tier in independent if tier.name in predicted]
     voices += [_voice(tier) for tier in free if kind_of(tier) == "text"]
-    voices += [_voice(t) for t in free if kind_of(t) == "words" and _has_phrases(t)]
+    worded = [_voice(tier) for tier in free if kind_of(tier) == "words" and _has_phrases(tier)]
+    voices += [own for own in worded if all(own.speaker != voice.speaker for voice in voices)]
     unnamed = [tier for tier in free if kind_of(tier) is None]
     # A tier that keeps step with wordier ones says something about their turns.
     for tier in sorted(unnamed, key=lambda tier: -sum(map(len, set(tier.values))) / len(tier.annotations)):

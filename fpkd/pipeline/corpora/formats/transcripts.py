@@ -1,12 +1,14 @@
 """Subtitles and Whisper's JSON as a manifest's rows."""
 
 import json
+import re
 from pathlib import Path
 
 from fpkd.core.errors import FpkdError
 from fpkd.pipeline.corpora import subtitles
 from fpkd.pipeline.corpora.formats.annotations import Dialogue
 from fpkd.pipeline.corpora.formats.tiers import Annotation
+from fpkd.pipeline.corpora.subtitles.captions import Caption, printable
 from fpkd.pipeline.corpora.tables import Faults, Row, parse_seconds, read_text, row_of
 
 SUFFIXES = (*subtitles.SUFFIXES, ".json")
@@ -36,6 +38,7 @@ def read_transcript(path: Path) -> Dialogue:
             faults.add(number, "its {} is absent or not valid", "start" if start is None else "end")
         else:
             own = {key: cell for key, cell in row.items() if key not in WHISPERS_KEYS.split()}
+            own["text"] = Caption.of(start, end, printable(own.get("text", ""))).text
             dialogue.turns.append((f"segment {number}", Annotation(start, end, ""), own))
     faults.raise_any()
     dialogue.turns.sort(key=lambda turn: turn[1].start)
@@ -45,6 +48,10 @@ def read_transcript(path: Path) -> Dialogue:
 def _segments(path: Path) -> list[Row]:
     try:
         found = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        if error.msg != "Extra data" and re.search(r'"segments"\s*:\s*\[', error.doc):  # and not JSON Lines
+            raise FpkdError(f"Can't read {path} as Whisper's JSON: {error}.") from error
+        return []
     except (FpkdError, ValueError, RecursionError):
         return []
     segments = found.get("segments") if isinstance(found, dict) else None
