@@ -9,7 +9,7 @@ import numpy as np
 
 from fpkd.cache.index import Column, Index, Source
 from fpkd.cache.reading import Extraction, Part
-from fpkd.core.copies import Content
+from fpkd.core.copies import Content, Seen
 from fpkd.core.errors import FpkdError
 from fpkd.core.features import Absent, Cause, Features
 from fpkd.core.modalities import Modality, in_order
@@ -57,12 +57,14 @@ class Joined(Extraction):
     def contents(self) -> list[Content]:
         """A benchmark keeps its official turns, unless another of the datasets has a copy."""
         by_dataset = [own.contents() for own in self._extractions]
-        sources = Counter(source for contents in by_dataset for source in {content.source for content in contents})
-        return [
-            content if own.index.source.kind == "manifest" or sources[content.source] > 1 else Content(content.key)
-            for own, contents in zip(self._extractions, by_dataset, strict=True)
-            for content in contents
-        ]
+        contents = []
+        for extraction, own in zip(self._extractions, by_dataset, strict=True):
+            if extraction.index.source.kind == "manifest":
+                contents += own
+            else:
+                others = Seen(content for other in by_dataset if other is not own for content in other)
+                contents += [content if content in others else Content(content.key) for content in own]
+        return contents
 
     def features(self, modality: Modality, turns: Indices | None = None) -> Features:
         self.column(modality)

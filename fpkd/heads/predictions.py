@@ -77,16 +77,18 @@ class PredictedTurn:
     def of(cls, turn: Turn, predicted: Mapping[str, Any], modalities: list[Modality]) -> Self:
         """`predicted` is what the task makes of the turn's outputs, or empty."""
         clip = turn.video or turn.audio
+        # A turn without media has its times among its other columns.
+        times = {edge: float(turn.extra[edge]) for edge in ("start", "end") if edge in turn.extra}
         return cls(
             id=turn.id,
             dialogue=turn.dialogue,
             speaker=turn.speaker,
-            start=clip.start if clip and (clip.start or clip.end) else None,
-            end=clip.end if clip else None,
+            start=clip.start if clip and (clip.start or clip.end) else times.get("start"),
+            end=clip.end if clip else times.get("end"),
             text=turn.text,
             modalities=modalities,
             file=clip.path or None if clip else None,
-            extra=turn.extra,
+            extra={column: cell for column, cell in turn.extra.items() if column not in times},
             **{"emotion": None, "confidence": None, "probabilities": {}, **predicted},
         )
 
