@@ -26,7 +26,7 @@ def mean_where(values: NDArray[np.float64], where: NDArray[np.bool_]) -> NDArray
 
 def count_tallies(actual: NDArray[np.bool_], claimed: NDArray[np.bool_]) -> Tallies:
     """`[turns, 3, classes]`: hits, actual turns and claimed turns."""
-    return np.stack([actual & claimed, actual, claimed], axis=1).astype(float)
+    return np.stack([actual & claimed, actual, claimed], axis=1, dtype=np.float64)
 
 
 def class_metrics(sums: Tallies) -> Metrics:
