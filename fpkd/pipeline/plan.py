@@ -1,11 +1,12 @@
 """What an extraction has to compute: each turn's key, the keys that the cache lacks, and the room for them."""
 
 import functools
+import itertools
 import json
 import os
 import shutil
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from multiprocessing.pool import ThreadPool
@@ -25,7 +26,7 @@ from fpkd.core.machine import library_versions
 from fpkd.core.modalities import IMPORTED, Modality, Origin
 from fpkd.core.turns import Clip, Turn
 from fpkd.pipeline.corpora.corpus import Corpus
-from fpkd.pipeline.encoders.checkpoints import Checkpoint, fingerprint
+from fpkd.pipeline.encoders.checkpoints import Checkpoint, find_checkpoint, fingerprint
 from fpkd.pipeline.encoders.prompts import Prompt, build_prompts
 from fpkd.pipeline.imported import Imported
 from fpkd.pipeline.presets import SETTINGS, AudioSettings, ModelSettings, TextSettings, VideoSettings
@@ -102,15 +103,18 @@ def has_begun(plan: Plan | ImportPlan) -> bool:
 def gather_inputs(turns: Sequence[Turn], settings: ModelSettings, memo: FileMemo, log: Log) -> Inputs:
     sources: Sequence[Prompt | Clip | None]
     if isinstance(settings, TextSettings):
-        sources = list(build_prompts(turns, settings))
+        suited = find_checkpoint(settings, memo).suited(settings) if settings.is_open else settings
+        sources = list(build_prompts(turns, suited))
     else:
         sources = [turn.clip(settings.input) for turn in turns]
     contents = _hash_files({source.path for source in sources if isinstance(source, Clip)}, memo, log)
 
-    inputs = Inputs([], {}, contents)
-    for source in sources:
-        inputs.entries.append(key := _key(source, contents))
-        if source and isinstance(key, str):
+    inputs = Inputs([_key(source, contents) for source in sources], {}, contents)
+    together: dict[str, list[int]] = defaultdict(list)  # a dialogue's prompts, so that a causal model reads it once
+    for place, turn in enumerate(turns):
+        together[turn.dialogue if settings.input == "text" else ""].append(place)
+    for place in itertools.chain.from_iterable(together.values()):
+        if (source := sources[place]) and isinstance(key := inputs.entries[place], str):
             inputs.by_key.setdefault(key, source)
     return inputs
 
@@ -140,6 +144,7 @@ def make_plan(
     precision: str,
 ) -> Plan:
     """With the precision "auto": whichever leaves the least work, so a cache from another machine stays in use."""
+    settings = checkpoint.suited(settings)
     plans = {
         choice: Plan(checkpoint, settings, inputs, cache.store(fingerprint(checkpoint, settings, choice)))
         for choice in (["float32"] if checkpoint.layout else PRECISIONS if precision == "auto" else [precision])
@@ -148,6 +153,8 @@ def make_plan(
         if not plan.todo:
             return plan
     fastest = find_fastest()  # only now, as it imports torch
+    if fastest == "float32" and checkpoint.is_large:
+        fastest = "bfloat16"
     return plans[min(plans, key=lambda choice: len(plans[choice].todo) * (1 if choice == fastest else SLOWDOWN))]
 
 
@@ -257,12 +264,12 @@ def _values_a_turn(plan: Plan) -> int:
     if plan.checkpoint.layout:  # a user's own encoder does not say
         return 0
     config = json.loads((plan.checkpoint.folder / "config.json").read_bytes())
-    config = config.get("vision_config", config)
-    width: int = next((config[name] for name in ("hidden_size", "d_model", "dim") if name in config), 768)
+    config = config.get("text_config" if plan.settings.input == "text" else "vision_config", config)
+    width: int = next((config[name] for name in ("hidden_size", "d_model", "dim", "n_embd") if name in config), 768)
     depth: int = config.get("encoder_layers") or config.get("num_hidden_layers", 12)
     match plan.settings:
-        case TextSettings(layers=layers, pooling=pooling):
-            return width * (len(layers) if layers else 4) * (2 if pooling == "both" else 1)
+        case TextSettings(layers=layers, poolings=poolings):
+            return width * (len(layers) if layers else 4) * len(poolings)
         case AudioSettings(layers=layers):
             return width * (len(layers) if layers else depth + 1)
     assert isinstance(plan.settings, VideoSettings)

@@ -3,14 +3,18 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self, get_args
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
 from fpkd.core.errors import FpkdError, choices, require_choice
 from fpkd.core.modalities import Modality, in_order, new_name
 from fpkd.core.settings import Settings, read_toml
 from fpkd.core.turns import INPUTS, Input
+from fpkd.pipeline.encoders.templates import NAMED_PROMPTS, parse_template
+
+Family = Literal["masked", "causal", "encoder-decoder", "sentence"]
+Pooling = Literal["both", "mask", "last", "mean", "max", "cls", "weighted"]
 
 
 class ModelSettings(Settings):
@@ -19,14 +23,67 @@ class ModelSettings(Settings):
     model: str  # a name on the Hugging Face hub, a folder, or the `package.module:Class` of a user's own encoder
     revision: str | None = None
 
+    def inheriting(self, values: Mapping[str, Any]) -> Self:
+        """With these in place of its defaults. They still count as not set."""
+        return self.model_construct(self.model_fields_set, **{**values, **self.model_dump(exclude_unset=True)})
+
 
 class TextSettings(ModelSettings):
+    """The defaults are a masked model's. In another family, `Checkpoint.suited` replaces those that were not set."""
+
     input = "text"
 
-    prompt: Literal["short", "paper"] = "short"
+    prompt: str = "short"  # one of NAMED_PROMPTS, or a template
     context: int = Field(2, ge=0)  # earlier turns in the prompt
-    pooling: Literal["both", "mask"] = "both"  # "both" joins the mask's vector to the mean of the turn's tokens
+    pooling: Pooling | list[Pooling] = "both"  # "both" joins the mask's or last vector to the turn's mean
     layers: list[int] | None = Field(None, min_length=1)  # 0 is the embedding, -1 the last; by default four high ones
+    names: Literal["own", "neutral"] | None = None  # what the prompt calls the speakers
+    chat: bool | None = None  # whether the prompt is a user's message in the model's chat template
+    family: Family | None = None
+
+    @field_validator("prompt")
+    @classmethod
+    def _check_prompt(cls, prompt: str) -> str:
+        if prompt not in NAMED_PROMPTS:
+            parse_template(prompt)
+        return prompt
+
+    @field_validator("pooling", mode="before")
+    @classmethod
+    def _check_pooling(cls, pooling: Any) -> Any:
+        for name in pooling if pooling and isinstance(pooling, list) else [pooling]:
+            if name not in get_args(Pooling):
+                raise ValueError(f"unknown pooling {name!r}. {choices(str(name), get_args(Pooling))}")
+        return pooling
+
+    @model_validator(mode="after")
+    def _check_family(self) -> Self:
+        if self.names_its_prompt and (self.chat or self.family not in (None, "masked")):
+            raise ValueError(f"the prompt {self.prompt!r} is for masked models. Leave it out, or write a template.")
+        return self
+
+    @property
+    def is_template(self) -> bool:
+        return self.prompt not in NAMED_PROMPTS
+
+    @property
+    def names_its_prompt(self) -> bool:
+        return "prompt" in self.model_fields_set and not self.is_template
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the model's files have a say. They have none in the settings that a run or an index recorded."""
+        return not (self.names_its_prompt or self.model_fields_set >= set(type(self).model_fields))
+
+    @property
+    def named_poolings(self) -> list[Pooling]:
+        return self.pooling if isinstance(self.pooling, list) else [self.pooling]
+
+    @property
+    def poolings(self) -> list[Pooling]:
+        """The vectors that are joined."""
+        both: list[Pooling] = ["mask" if self.family in (None, "masked") else "last", "mean"]
+        return [part for name in self.named_poolings for part in (both if name == "both" else [name])]
 
 
 class AudioSettings(ModelSettings):
@@ -102,7 +159,10 @@ def load_encoders(choice: str | Path) -> tuple[str, Encoders]:
     for name in in_order(merged):
         kind = str(merged[name].pop("input", name))
         require_choice(f"input of {name} in {path}:", kind, [name] if name in INPUTS else INPUTS)
-        encoders[name] = SETTINGS[kind].checked(merged[name], str(path), name)
+        own: dict[str, Any] = next((table for key, table in tables.items() if new_name(key) == name), {})
+        # The preset's prompt, pooling and layers are for its own model, and yield to those of another family.
+        values = {key: value for key, value in merged[name].items() if key in own or "model" not in own}
+        encoders[name] = SETTINGS[kind].checked(values, str(path), name).inheriting(merged[name])
     return path.stem, encoders
 
 

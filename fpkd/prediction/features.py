@@ -140,11 +140,8 @@ class RunEncoders:
 
         checkpoint = find_checkpoint(settings, FileMemo(None))
         # Emulating half precision would be slow, and float32 is nearer to it than the other half precision is.
-        precision = (
-            stored["precision"]
-            if stored["precision"] == fastest_precision(choose_device(self._run.device))
-            else "float32"
-        )
+        is_kept = checkpoint.is_large or stored["precision"] == fastest_precision(choose_device(self._run.device))
+        precision = stored["precision"] if is_kept else "float32"
         if difference := origin.difference(
             Origin(fingerprint(checkpoint, settings, precision), settings.model_dump(), {})
         ):

@@ -26,6 +26,12 @@ FAMILIES = {
         "timesformer": "fpkd.pipeline.encoders.face:FaceEncoder",
     },
 }
+# Text models that are not read as masked ones, by their `family`.
+TEXT_FAMILIES = {
+    "causal": "fpkd.pipeline.encoders.text.causal:CausalEncoder",
+    "encoder-decoder": "fpkd.pipeline.encoders.text.encoder_decoder:EncoderDecoder",
+    "sentence": "fpkd.pipeline.encoders.text.sentence:SentenceEncoder",
+}
 
 
 class Encoder(Protocol):

@@ -3,9 +3,9 @@
 import contextlib
 import inspect
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 from fpkd.cache.memo import FileMemo
 from fpkd.core.errors import BUGS, FpkdError, internal_error, require_choice
@@ -13,8 +13,10 @@ from fpkd.core.files import content_hash, digest
 from fpkd.core.modalities import Layout
 from fpkd.core.settings import import_class
 from fpkd.core.turns import Input
-from fpkd.pipeline.encoders import FAMILIES
-from fpkd.pipeline.presets import ModelSettings
+from fpkd.pipeline.encoders import FAMILIES, TEXT_FAMILIES
+from fpkd.pipeline.encoders.families import CHAT_FILE, pooling_file, suited_settings
+from fpkd.pipeline.encoders.templates import parse_template
+from fpkd.pipeline.presets import PRESETS, ModelSettings, TextSettings
 
 SETTINGS_FILES = ["*.json", "*.txt", "*.model"]
 WEIGHT_FILES = ["model*.safetensors", "pytorch_model*.bin"]
@@ -28,8 +30,12 @@ LOADED_FILES = [
 TOKENIZER_FILES = ["tokenizer.json", "vocab.json", "vocab.txt", "*.model"]
 PREPROCESSOR_FILES = ["preprocessor_config.json", "processor_config.json"]
 
+PRESET_MODELS = {preset["text"]["model"] for preset in PRESETS.values()}
+LARGE_BYTES = 6 * 10**9  # of weights: 3 billion in half precision
+
 OFFLINE = "For an offline machine, run `fpkd extract --check` first on one that is online"
 
+S = TypeVar("S", bound=ModelSettings)
 Role = Input | Literal["transcriber"]
 
 # Raise a number with any change of code that changes the values from that input, so that they are recomputed.
@@ -52,9 +58,19 @@ class Checkpoint:
     encoder: str  # the class that runs it, as `package.module:Class`
     layout: Layout | None = None  # of a user's own encoder, which has no pretrained model that we know of
     is_transcriber: bool = False
+    defaults: dict[str, Any] = field(default_factory=dict, hash=False)  # its family's, for settings that were not set
 
-    def error(self, reason: str) -> FpkdError:
-        advice = f"Its files are in {self.folder}: replace any that is damaged"
+    def suited(self, settings: S) -> S:
+        return settings.model_copy(update=self.defaults)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether it is a text model that should never be widened to float32 unasked."""
+        files = _weights(self.folder) if self.input == "text" and not self.layout else []
+        return sum((self.folder / name).stat().st_size for name in files) > LARGE_BYTES
+
+    def error(self, reason: str, advice: str | None = None) -> FpkdError:
+        advice = advice or f"Its files are in {self.folder}: replace any that is damaged"
         return _error("transcriber" if self.is_transcriber else self.input, self.name, reason, advice)
 
 
@@ -78,11 +94,21 @@ def find_checkpoint(settings: ModelSettings, memo: FileMemo, *, is_transcriber: 
     if not (encoder := FAMILIES[kind].get(family) or FAMILIES[kind].get("*")):
         raise _error(role, name, f"it is a {family} model", f"Use one of: {', '.join(FAMILIES[kind])}")
 
+    defaults = {}
+    if isinstance(settings, TextSettings):
+        try:
+            if not (is_local or settings.names_its_prompt or name in PRESET_MODELS):
+                _fetch_family_files(name, folder)
+            defaults = suited_settings(settings, folder)
+        except ValueError as error:
+            raise _error(role, name, str(error), "Mend that, in the encoders file or in the model's folder") from error
+        encoder = TEXT_FAMILIES.get(defaults.get("family") or settings.family or "", encoder)
+
     revision = folder.name
     if is_local:
         files = {*_files(folder, SETTINGS_FILES + WEIGHT_FILES), *(folder / file for file in _weights(folder))}
         revision = digest({file.name: memo.hash_of(file) for file in files})
-    return Checkpoint(kind, name, folder, family, revision, is_local, encoder, is_transcriber=is_transcriber)
+    return Checkpoint(kind, name, folder, family, revision, is_local, encoder, None, is_transcriber, defaults)
 
 
 def _own_encoder(settings: ModelSettings) -> Checkpoint:
@@ -127,18 +153,29 @@ def _from_hub(name: str, revision: str | None, role: Role) -> Path:
 
 def _download(name: str, revision: str | None) -> Path:
     """One set of weights, of the several that a model may have. They come last, so a model that has them is whole."""
-    from huggingface_hub import snapshot_download
-
-    def fetch(files: list[str], commit: str | None) -> Path:
-        patterns = ["config.json", *files]  # the library warns when nothing matches
-        return Path(snapshot_download(name, revision=commit, allow_patterns=patterns, ignore_patterns="*/*"))
-
-    folder = fetch(SETTINGS_FILES, revision)
+    folder = _fetch(name, [*SETTINGS_FILES, CHAT_FILE], revision)
     for loaded in LOADED_FILES:
         if not _missing_weights(folder):
             break
-        fetch(_shards(folder / loaded) or [loaded], folder.name)
+        _fetch(name, _shards(folder / loaded) or [loaded], folder.name)
     return folder
+
+
+def _fetch(name: str, files: list[str], commit: str | None, ignored: str | None = "*/*") -> Path:
+    from huggingface_hub import snapshot_download
+
+    patterns = ["config.json", *files]  # the library warns when nothing matches
+    return Path(snapshot_download(name, revision=commit, allow_patterns=patterns, ignore_patterns=ignored))
+
+
+def _fetch_family_files(name: str, folder: Path) -> None:
+    """Another program may have downloaded the model without them. Offline, the files that are here decide."""
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    files = ["modules.json", "sentence_bert_config.json", "*Pooling/config.json", CHAT_FILE]
+    if not ((file := pooling_file(folder)) and (folder / file).exists()):
+        with contextlib.suppress(Exception), disable_progress_bars():  # as in `_from_hub`
+            _fetch(name, files, folder.name, ignored=None)
 
 
 def _missing_file(folder: Path, role: Role) -> str | None:
@@ -193,13 +230,29 @@ def _error(role: Role, name: str, reason: str, advice: str) -> FpkdError:
 
 def fingerprint(checkpoint: Checkpoint, settings: ModelSettings, precision: str) -> dict[str, Any]:
     """Everything but a turn's own input that decides its feature."""
+    settings = checkpoint.suited(settings)
+    own = settings.model_dump(exclude={"model", "revision", "prompt", "context", "names", "chat", "family"})
+    if isinstance(settings, TextSettings):  # a turn's key holds the words of its prompt, and this what lies between
+        own |= _framing(checkpoint, settings)
     return {
         "modality": checkpoint.input,
         # A folder is known by its content alone, so it can be moved.
         "model": f"local {checkpoint.family}" if checkpoint.is_local else checkpoint.name,
         "revision": checkpoint.revision,
         "precision": precision,
-        **settings.model_dump(exclude={"model", "revision", "prompt", "context"}),  # a turn's key holds its prompt
+        **own,
         **CODE_VERSIONS[checkpoint.input],
         **({"layout": checkpoint.layout, "measures": True} if checkpoint.layout else {}),
+    }
+
+
+def _framing(checkpoint: Checkpoint, settings: TextSettings) -> dict[str, Any]:
+    if settings.family != "causal":
+        return {} if settings.family in (None, "masked") else {"family": settings.family}
+    file = checkpoint.folder / CHAT_FILE  # no part of a folder's revision
+    return {
+        "family": settings.family,
+        "chat": settings.chat,
+        "chat_template": content_hash(file) if settings.chat and file.exists() else None,
+        "answer": "answer" in parse_template(settings.prompt).fields,
     }

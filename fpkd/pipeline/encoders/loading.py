@@ -15,16 +15,24 @@ from fpkd.core.errors import BUGS, FpkdError, internal_error
 from fpkd.pipeline.encoders.checkpoints import Checkpoint
 
 # Parts that no feature passes through, so a checkpoint may lack them.
-UNUSED_WEIGHTS = ("pooler.", "masked_spec_embed", "mask_token", "decoder.")
+UNUSED_WEIGHTS = ("pooler.", "masked_spec_embed", "mask_token")
+WHISPERS_DECODER = "decoder."
 
 _ONE_AT_A_TIME = threading.Lock()  # while it builds a model, the library changes torch's global defaults
 
 
 def load_model(checkpoint: Checkpoint, runtime: Runtime, model_class: Any = transformers.AutoModel) -> Any:
+    """A text model may be too large for main memory, so each of its weights goes straight from file to device."""
+    unused = UNUSED_WEIGHTS if checkpoint.input == "text" else (*UNUSED_WEIGHTS, WHISPERS_DECODER)
     with _ONE_AT_A_TIME, loading(checkpoint):
-        model, report = model_class.from_pretrained(checkpoint.folder, dtype=runtime.dtype, output_loading_info=True)
+        model, report = model_class.from_pretrained(
+            checkpoint.folder,
+            dtype=runtime.dtype,
+            device_map=runtime.device if checkpoint.input == "text" else None,
+            output_loading_info=True,
+        )
         # The library would fill these with random numbers.
-        if lacking := sorted(k for k in report["missing_keys"] if not any(part in k for part in UNUSED_WEIGHTS)):
+        if lacking := sorted(k for k in report["missing_keys"] if not any(part in k for part in unused)):
             raise ValueError(f"it lacks {len(lacking)} of its architecture's weights, such as {lacking[0]}")
         if checkpoint.family == "whisper" and model_class is transformers.AutoModel:
             model = model.encoder
