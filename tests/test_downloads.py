@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import soundfile
 import transformers
-from huggingface_hub import constants
+from huggingface_hub import constants, snapshot_download
 from support.hub import Hub
 from support.media import hum
 
@@ -179,3 +179,21 @@ def test_a_clip_that_cannot_be_heard_is_named_and_not_kept_as_silence(tmp_path, 
     transcriber.decoders.close()
     assert list(kept.heard.values()) == [("", "")]
     assert log.notices == [f"Not transcribed: 1 clip, such as {tmp_path / 'broken.wav'} (corrupt file)."]
+
+
+def test_a_chat_template_that_another_program_left_out_is_fetched_once(hub, tmp_path, tiny_model):
+    folder = shutil.copytree(tiny_model("roberta"), tmp_path / "mine")
+    (folder / "config.json").write_text('{"model_type": "llama", "architectures": ["LlamaForCausalLM"]}')
+    (folder / "chat_template.jinja").write_text("{{ messages[0].content }}")
+    hub.publish(folder)
+    snapshot_download(NAME, ignore_patterns="*.jinja")
+    hub.sent.clear()
+    assert (
+        find_checkpoint(TextSettings(model=NAME, chat=True), FileMemo(None)).folder / "chat_template.jinja"
+    ).exists()
+    assert hub.sent == ["chat_template.jinja"]
+    hub.requests.clear()
+    assert (
+        find_checkpoint(TextSettings(model=NAME, chat=True), FileMemo(None)).folder / "chat_template.jinja"
+    ).exists()
+    assert hub.requests == []

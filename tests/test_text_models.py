@@ -122,7 +122,7 @@ def test_one_pass_equals_a_pass_for_each_turn(tiny, name):
 
 
 def test_smollm_reads_a_dialogue_once_and_gives_the_stock_models_states(real):
-    encoder, turns = real(SMOL), talk(8)
+    encoder, turns = real(SMOL, chat=True), talk(8)
     (together, once), (alone, each) = tokens_read(encoder, turns), tokens_read(encoder, turns, alone=True)
     assert_same(together, alone)
     assert once < each / 2.5
@@ -184,6 +184,14 @@ def test_predict_computes_the_features_that_extract_stored(tiny, monkeypatch, mo
         assert_same(feature.values, stored[key])
 
 
+def test_smollm_needs_only_its_name():
+    encoder, turns = load(SMOL), talk(3)
+    *_, prompt = build_prompts(turns, encoder.settings)
+    text = f"Alex: {turns[0].text}\nSam: {turns[1].text}\nAlex: {turns[2].text}\n\nAlex feels"
+    assert encoder.tokenizer.decode(encoder.tokenize("", prompt).ids) == text
+    assert_same(encoded(encoder, turns), encoded(encoder, turns, alone=True))
+
+
 def test_flan_t5_gives_the_stock_decoders_state(real):
     encoder, turns = real(FLAN), talk(4)
     ours, prompt = encoded(encoder, turns), list(build_prompts(turns, encoder.settings))[3]
@@ -226,9 +234,9 @@ def test_a_sentence_encoder_is_pooled_as_its_folder_states(tmp_path, tiny_model,
     assert_same(encoded(encoder, turns)[1, 0], (normalize(torch.stack(expected(states))) * 32**0.5).flatten())
 
 
-@pytest.mark.parametrize("model", [SMOL, FLAN, MINI])
-def test_braces_and_special_tokens_stay_text(real, model):
-    encoder = real(model)
+@pytest.mark.parametrize(("model", "options"), [(SMOL, {"chat": True}), (FLAN, {}), (MINI, {})])
+def test_braces_and_special_tokens_stay_text(real, model, options):
+    encoder = real(model, **options)
     special = set(encoder.tokenizer.all_special_ids) - {encoder.tokenizer.unk_token_id}
 
     def tokens(text):
@@ -301,8 +309,8 @@ def test_what_lies_between_a_prompts_words_is_in_the_fingerprint(tmp_path, tiny)
 
     dated = "{{ strftime_now('%Y-%m-%d') }} {{ messages[0].content }}"
     plain = [mark(dated, chat=False, prompt=prompt) for prompt in ("{text}", "{text}{answer}")]
-    assert len({*plain, mark("{{ messages[0].content }}"), mark(dated)}) == 4
-    encoder = load(folder)
+    assert len({*plain, mark("{{ messages[0].content }}", chat=True), mark(dated, chat=True)}) == 4
+    encoder = load(folder, chat=True)
     assert encoder.tokenizer.decode(encoder.opening).strip() == "2025-01-01"
 
 
@@ -351,3 +359,17 @@ def test_a_large_model_is_never_widened_to_float32_unasked(tiny, monkeypatch):
     ):
         fpkd.predict("run", "m.csv", device="cpu")
     assert (column().fingerprint["precision"], seen) == ("bfloat16", {torch.bfloat16})
+
+
+def test_an_encoder_decoders_encoder_serves_as_a_sentence_encoder(tiny):
+    encoder, turns = load(tiny("bart"), family="sentence", pooling="cls"), talk(1)
+    with torch.no_grad():
+        states = encoder.model(**encoder.tokenizer(turns[0].text, return_tensors="pt")).last_hidden_state
+    assert_same(encoded(encoder, turns)[0], normalize(states[:, 0]) * 32**0.5)
+
+
+def test_a_model_that_cannot_read_the_prompt_is_refused(tiny):
+    with pytest.raises(FpkdError, match="whisper model, which reads no text"):
+        load("openai/whisper-base")
+    with pytest.raises(FpkdError, match="not a masked language model"):
+        load(tiny("bart"), prompt="short")

@@ -11,6 +11,7 @@ DEFAULTS: dict[Family, dict[str, Any]] = {
     "causal": {
         "prompt": "{context}{speaker}: {text}\n{answer}{speaker} feels",
         "context": 32,
+        "chat": False,  # SmolLM2 scores no better with it, and takes twice as long
         "pooling": "both",
     },
     "encoder-decoder": {
@@ -49,18 +50,16 @@ def suited_settings(settings: TextSettings, folder: Path) -> dict[str, Any]:
     if family in ("causal", "encoder-decoder") and family != _architecture(folder):
         raise ValueError(f"it is not of the {family} family")
     values = {} if family == "masked" else {**DEFAULTS[family], "family": family, "names": "neutral", "layers": None}
-    if family == "causal":
-        values["chat"] = _has_chat_template(folder)
-        if given.get("chat", values["chat"]):
-            values["prompt"] = CHAT_PROMPT
+    if settings.chat:
+        if not (family == "causal" and _has_chat_template(folder)):
+            raise ValueError("`chat` is set, and it is not a causal model with a chat template")
+        values["prompt"] = CHAT_PROMPT
     if family == "sentence":
         values["layers"] = [-1]
         if "pooling" not in given and (file := pooling_file(folder)):
             values["pooling"] = _published_pooling(folder / file)
     chosen = settings.model_copy(update=values | given)
 
-    if settings.chat and not values.get("chat"):
-        raise ValueError("`chat` is set, and it is not a causal model with a chat template")
     if unfit := [name for name in chosen.named_poolings if name not in POOLINGS[family]]:
         without = ", or put {mask} in the prompt" if family == "sentence" and unfit[0] in ("both", "mask") else ""
         raise ValueError(

@@ -20,8 +20,12 @@ class TextEncoder(PromptEncoder):
         """A prompt that is too long loses its oldest words. The mask is put in by its id."""
         lead, context, turn, cue = self.parts(prompt)
         tail = [self.tokenizer.mask_token_id, *self.plain_ids(prompt.ending), *self.closing]
-        self.require_room(room := self.max_tokens - len(self.opening + lead + cue + tail))
-        turn = turn[-room:]
+        room = self.max_tokens - len(self.opening + lead + tail)
+        if self.settings.is_template:
+            self.require_room(room - len(cue))
+        cue = cue[-room:]  # which a speaker's name can make long
+        room -= len(cue)
+        turn = turn[max(0, len(turn) - room) :]
         before = self.opening + lead + context[max(0, len(context) + len(turn) - room) :]
         ids = before + turn + cue
         return Tokens(key, ids + tail, list(range(len(before), len(before + turn))) or [len(ids)], len(ids))

@@ -52,6 +52,8 @@ class PromptEncoder:
             if not self.tokenizer.is_fast:
                 raise ValueError("its tokenizer can't say where in the text each token lies")
         self.model = load_model(checkpoint, runtime, model_class)
+        if self.model.main_input_name != "input_ids":
+            raise checkpoint.error(f"it is a {checkpoint.family} model, which reads no text", "Name a text model")
         config = self.model.config
         self.config = getattr(config, "encoder", config) if config.is_encoder_decoder else config.get_text_config()
         depth = self.depth = self.config.num_hidden_layers

@@ -19,6 +19,9 @@ class SentenceEncoder(PromptEncoder):
     def __init__(self, checkpoint: Checkpoint, settings: TextSettings, runtime: Runtime) -> None:
         model_class = AutoModelForTextEncoding if checkpoint.family in ENCODER_HALVES else AutoModel
         super().__init__(checkpoint, settings, runtime, model_class)
+        if self.model.config.is_encoder_decoder:
+            self.model = self.model.get_encoder()
+        self.model = getattr(self.model, "text_model", self.model)  # of a model for pictures too
         with loading(checkpoint):
             published = read_json(checkpoint.folder / "sentence_bert_config.json")
         self.max_tokens = min(self.max_tokens, published.get("max_seq_length") or self.max_tokens)
