@@ -60,7 +60,7 @@ class Absent:
 
 def if_finite(result: Feature | Absent) -> Feature | Absent:
     if isinstance(result, Feature) and not np.isfinite(result.values).all():
-        return Absent(Cause.NOT_FINITE, "try --precision float32")
+        return Absent(Cause.NOT_FINITE, "try --precision bfloat16 or float32")
     return result
 
 
