@@ -164,7 +164,13 @@ def _add_training_command(function: str, tables: Tables, summary: str, *, has_tr
 
         keep_freed_memory()
         options: dict[str, object] = {"head": head, "modalities": modalities, "teacher": teacher, "seeds": seeds}
-        options |= {"target": target, "task": task, "select": select, "micro_without": micro_without, "folds": folds}
+        options |= {
+            "target": ",".join(target or ()) or None,
+            "task": task,
+            "select": select,
+            "micro_without": micro_without,
+            "folds": folds,
+        }
         options |= {"group_by": group_by, "label_map": label_map or None, "later_turns": later_turns, "trials": trials}
         with plain_errors(debug):
             settings = parse_assignments(assignments or [], {name: v for name, v in options.items() if v is not None})

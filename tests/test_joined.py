@@ -73,6 +73,11 @@ def test_what_cannot_be_joined_is_refused(both):
         fpkd.fit(["one", "one"])
     with pytest.raises(FpkdError, match="Unknown dataset in the label map 'tow'"):
         fpkd.fit(both, label_map="tow:glad=joy")
+    with pytest.raises(FpkdError, match="Unknown class of one in the label map 'glad'"):
+        fpkd.fit(both, label_map="one:glad=joy")
+    study("percent", 30, seed=3, arousal=lambda row: 20 * row["arousal"])
+    with pytest.raises(FpkdError, match="Put the datasets on one scale"):
+        fpkd.fit(["one", "percent"], target="arousal")
     for name in ("a", "b"):
         make(modalities=["text"]).write("fpkd-cache", name, model=name)
     with pytest.raises(FpkdError, match="text features of a and b were made differently: model is a and b"):

@@ -206,3 +206,22 @@ def test_dialoguernn_sees_no_further_than_its_context(later_turns):
     assert np.flatnonzero(np.abs(predicted(run, test) - before).max(1) > 1e-6).tolist() == list(
         range(7 if later_turns else 10, 14)
     )
+
+
+def test_a_short_phrase_is_no_copy_even_where_its_feature_is_the_same():
+    lines = [
+        ("a", "Nobody told me about the train."),
+        ("a", "What?"),
+        ("b", "The cat is on the roof again."),
+        ("b", "What?"),
+    ]
+    turns = [Turn(str(n), dialogue, text=text) for n, (dialogue, text) in enumerate(lines)]
+    contents = contents_of(turns, [turn.text for turn in turns])  # as a sentence encoder's keys
+    assert contents[3] not in Seen(contents[:2])
+
+
+def test_two_raters_rows_of_one_short_item_are_copies():
+    turns = [Turn(str(n), str(n), text="Oh no.", extra={"id (input)": item}) for n, item in enumerate("778")]
+    first, second, other = contents_of(turns, ["key"] * 3)
+    assert second in Seen([first])
+    assert other not in Seen([first])

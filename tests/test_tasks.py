@@ -22,6 +22,8 @@ from fpkd.heads.tasks import TASKS, task_of
 from fpkd.heads.tasks.classes import Classes
 from fpkd.heads.tasks.scores import Regression
 from fpkd.heads.tasks.tags import Tags
+from fpkd.pipeline.corpora.manifest import read_manifest
+from fpkd.pipeline.corpora.subtitles import read_transcript
 
 nan = np.nan
 TARGETS = {"classes": "label", "tags": "tags", "scores": "valence,arousal"}
@@ -69,11 +71,24 @@ def test_values_that_leave_doubt_ask_for_the_task(cells):
         task_of(columns(**cells))
 
 
-@pytest.mark.parametrize("both", ["joy,love", "Joy; love", "love|joy", "joy+love", '["joy", "love"]', "['joy' 'love']"])
+@pytest.mark.parametrize(
+    "both",
+    [
+        "joy,love",
+        "Joy; love",
+        "love|joy",
+        "joy+love",
+        '["joy", "love"]',
+        "['joy' 'love']",
+        'c("joy", "love")',
+        '{"choices": ["joy", "love"]}',
+        "joy love",
+    ],
+)
 def test_tags_are_read_however_they_are_listed(both):
-    labels = read("tags", mood=[both, "joy", "none", "", "joy?"])
+    labels = read("tags", mood=[both, "joy", "love", "none", "", "joy?"])
     assert labels.names == ["joy", "love"]
-    np.testing.assert_equal(labels.truth, [[1, 1], [1, 0], [0, 0], [nan, nan], [nan, nan]])
+    np.testing.assert_equal(labels.truth, [[1, 1], [1, 0], [0, 1], [0, 0], [nan, nan], [nan, nan]])
 
 
 def test_numbered_tags_are_not_read_as_decimals():
@@ -90,11 +105,11 @@ def test_an_empty_mark_is_a_no_only_where_nobody_wrote_one():
 
 
 def test_scores_are_read_as_people_write_them():
-    found = read("scores", v=["3,5", "\u22121", "40 %", "", "n/a", "-"]).truth[:, 0]
-    np.testing.assert_equal(found, [3.5, -1, 40, nan, nan, nan])
+    found = read("scores", v=["3,5", "\u22122", "40 %", "", "n/a", "-"]).truth[:, 0]
+    np.testing.assert_equal(found, [3.5, -2, 40, nan, nan, nan])
 
 
-@pytest.mark.parametrize("cell", ["high", "3 or 4", "inf", "-99", "999"])
+@pytest.mark.parametrize("cell", ["high", "3 or 4", "inf", "-99", "999", "-9", "-1", "9"])
 def test_a_cell_that_is_no_score_is_named(cell):
     with pytest.raises(FpkdError, match=f"t4 has '{cell}' in the column v"):
         read("scores", v=["1", "2", "4", "5", cell])
@@ -199,7 +214,7 @@ def test_every_command_follows_the_task(task):
         )
     for out in ("out.html", "out.jsonl", "out.csv"):
         fpkd.predict(result.run, "study.csv", features=features, out=out)
-    assert (turns[0].tags or turns[0].summary.split())[0] in Path("out.html").read_text()
+    assert (turns[0].tags or turns[0].summary.split("="))[0] in Path("out.html").read_text()
 
     ablation = fpkd.ablate(epochs=2, **options | {"seeds": 1})
     assert {"no FPA", "no distillation"} <= {row.name for row in ablation.rows}
@@ -290,6 +305,8 @@ def test_predictions_are_not_read_back_as_the_truth(target):
     fpkd.extract("out.csv", name="back", features=features)
     with pytest.raises(FpkdError, match="no column"):
         fpkd.fit("back", target=target)
+    with pytest.raises(FpkdError, match="own predictions"):
+        fpkd.fit("back", target=f"predicted_{target}")
     with pytest.raises(FpkdError, match="No turn has a label"):
         fpkd.fit("back")
 
@@ -308,3 +325,49 @@ def test_the_command_line_fits_scores_and_lists_the_runs():
     assert float(second["ensemble"]) == pytest.approx(fitted["test"]["ensemble_ccc"], abs=1e-4)
     assert "broken" in ran.err
     assert "torch" not in ran.imported
+
+
+@pytest.mark.parametrize("cells", [["[1, 0, 1]", "[0, 1, 0]"], ["[1.5, 0.5]", "[2, 3]"], ['{"a": {"b": 1}}', "joy"]])
+def test_vectors_and_other_structures_are_not_tags(cells):
+    with pytest.raises(FpkdError, match="in the column mood, which is"):
+        read("tags", mood=cells)
+
+
+@pytest.mark.parametrize(
+    "values", [range(1, 10), range(-1, 4), [1, 2, 3, 6, 9], [0, 50, 77, 99, 100], [-9, -3, 0, 4, 9]]
+)
+def test_the_end_of_a_scale_is_no_missing_code(values):
+    assert read("scores", v=list(map(str, values))).truth[:, 0].tolist() == list(values)
+
+
+def test_a_missing_code_is_no_class_and_can_be_named_for_scores():
+    assert read("classes", code=["1", "2", "3", "99,00", "-9"]).names == ["1", "2", "3"]
+    study(arousal=lambda row: row["arousal"] if int(row["id"][1:]) % 3 else "-99.0")
+    with pytest.raises(FpkdError, match="--set missing=-99"):
+        fpkd.fit(target="arousal")
+    assert fpkd.fit(target="arousal", missing="-99", epochs=1).class_counts == {"arousal": 200}
+
+
+def test_few_dialogues_give_no_interval():
+    study(turns=45)
+    runs = [fpkd.fit(epochs=1, seeds=1, first_seed=seed, group_by="dialogue").run for seed in range(2)]
+    assert fpkd.compare(*runs).runs[1].difference.low is None
+
+
+@pytest.mark.parametrize("target", ["tags", "valence,arousal"])
+def test_subtitles_and_tiers_of_predictions_read_back(target):
+    times = {"start": lambda row: int(row["id"][1:]), "end": lambda row: int(row["id"][1:]) + 1}
+    _, features = study(turns=60, dialogue=lambda row: "talk", text=lambda row: "Well.", **times)
+    run = fpkd.fit(target=target, group_by="id", epochs=2, seeds=1).run
+    for out in ("out.vtt", "out.eaf"):
+        first = fpkd.predict(run, "study.csv", features=features, out=out).turns[0]
+    assert first.summary in Path("out.vtt").read_text()
+    assert {cue.text for cue in read_transcript(Path("out.vtt")).cues} == {"Well."}
+    corrected = "anger+love+glee" if target == "tags" else f"valence=1,5, {first.summary.split(', ')[1]}"
+    Path("out.eaf").write_text(Path("out.eaf").read_text().replace(f">{first.summary}<", f">{corrected}<", 1))
+    turns = read_manifest(Path("out.eaf"), needs_inputs=False, for_training=False).turns
+    if target == "tags":
+        assert (turns[0].label_cell or turns[0].label) == corrected
+    else:
+        assert [(t.extra.get("valence"), t.extra.get("arousal")) for t in turns[:2]] == [("1,5", None), (None, None)]
+        assert turns[0].label in TAGS

@@ -32,6 +32,7 @@ class Content(NamedTuple):
     start: float = 0.0
     end: float | None = None
     soundprint: str = ""
+    is_phrase: bool = False  # too short to be told by its key, which an encoder without context gives it anywhere
 
     def overlaps(self, other: "Content", share: float = MIN_OVERLAP) -> bool:
         """For two of the same source."""
@@ -52,9 +53,10 @@ def contents_of(turns: Sequence[Turn], keys: Iterable[str]) -> list[Content]:
         elif own := WORD.findall(folded(turn.text).replace("\u2019", "'")):
             words = own if len(own) >= MIN_WORDS else earlier[turn.dialogue] + own
             earlier[turn.dialogue] = words[-MIN_WORDS:]
-            contents.append(
-                Content(key[:DIGITS], digest([words, len(own)])[:DIGITS] if len(words) >= MIN_WORDS else "")
-            )
+            # Several raters' rows of one item have its id in the manifest, though they can't share ours.
+            item = turn.extra.get("id (input)") if len(words) < MIN_WORDS else None
+            source = digest([item, own] if item else [words, len(own)]) if item or len(words) >= MIN_WORDS else ""
+            contents.append(Content(key[:DIGITS], source[:DIGITS], is_phrase=len(own) < MIN_WORDS))
         else:
             contents.append(Content(key[:DIGITS], "" if turn.text else key[:DIGITS]))
     return contents
@@ -104,9 +106,11 @@ class Seen:
 
     def __init__(self, contents: Iterable[Content]) -> None:
         self.keys: set[str] = set()
+        self._telling_keys: set[str] = set()
         self._by_source: dict[str, list[Content]] = defaultdict(list)
         for content in sorted(set(contents), key=lambda content: content.start):
             self.keys |= {content.key} - {""}
+            self._telling_keys |= set() if content.is_phrase else {content.key} - {""}
             self._by_source[content.source].append(content)
         self._reach = {  # the latest end so far, which tells how far back to look
             source: list(itertools.accumulate((math.inf if c.end is None else c.end for c in own), max))
@@ -132,4 +136,4 @@ class Seen:
                 yield own[place]
 
     def __contains__(self, content: Content) -> bool:
-        return bool(content.source) and (content.key in self.keys or any(self.copies_of(content)))
+        return bool(content.source) and (content.key in self._telling_keys or any(self.copies_of(content)))

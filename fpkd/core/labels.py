@@ -14,6 +14,7 @@ PLACEHOLDER = re.compile(
     r"[-\u2010-\u2015?._/*\s]+|#\w+[!?]|#div/0!|n\.a\.?|x{2,}|tb[adc]|to ?do|unlabell?ed|unknown|missing"
 )
 NO_LABEL_NUMBERS = (-1, -100)  # as Hugging Face and torch write it, among classes that are numbered from 0
+MISSING_CODE = re.compile(r"-?(9+[78]?|77+|88+)|-[78]|-10*")  # as surveys and statistics programs write it
 DOUBT = re.compile(r".*\?.*|\(.*\)|\[.*\]|.*\b(maybe|unsure|not sure|perhaps|probably)\b.*")
 SEPARATOR = re.compile(r"[,;/|+&]| or | and ")
 
@@ -25,6 +26,18 @@ def label_number(label: str) -> float | None:
 def is_blank(cell: str) -> bool:
     """Whether it is empty, or says only that nothing is known."""
     return not cell or cell.lower() in EMPTY_MARKS or bool(PLACEHOLDER.fullmatch(cell.lower()))
+
+
+def missing_codes(numbers: Iterable[float]) -> set[float]:
+    """Those such as 99 or -9 that lie further from the others than those do from each other, or alone below zero."""
+    distinct = set(numbers)
+    codes = {number for number in distinct if MISSING_CODE.fullmatch(f"{number:g}")}
+    while len(rest := distinct - codes) > 1:
+        low, high = min(rest), max(rest)
+        near = {code for code in codes if max(low - code, code - high) < max(high - low, 4) and not code < 0 < low}
+        if not near or not (codes := codes - near):
+            return codes
+    return set()
 
 
 def not_classes(labels: Mapping[str, int]) -> str | None:
@@ -47,11 +60,15 @@ def classes_in(cells: Iterable[str]) -> dict[str, str | None]:
     names = {cell: " ".join(cell.lower().split()) for cell in cells if cell and cell.lower() not in EMPTY_MARKS}
     known = set(map(folded, names.values()))
 
-    numbers = {label_number(name) for name in names.values()} - {None}
+    numbers = {number for name in names.values() if (number := label_number(name)) is not None}
     is_numbered = numbers >= {0, 1, 2} and numbers <= {*NO_LABEL_NUMBERS, *range(len(numbers))}
+    # Classes may well be numbered -1, 1 and 2, or 1, 2 and 9.
+    codes = {code for code in missing_codes(numbers) if code > 9 or code < -1} | set(
+        NO_LABEL_NUMBERS if is_numbered else ()
+    )
 
     def is_class(name: str) -> bool:
-        if is_numbered and label_number(name) in NO_LABEL_NUMBERS:
+        if label_number(name) in codes:
             return False
         parts = [folded(part) for part in SEPARATOR.split(name)]
         if label_number(name) is not None or (not name.strip("-") and "+" in known):

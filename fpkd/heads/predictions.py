@@ -70,7 +70,7 @@ class PredictedTurn:
     @property
     def summary(self) -> str | None:
         """The prediction in a few words, whatever the task. None where there is none."""
-        scores = ", ".join(f"{name} {value:.3g}" for name, value in self.scores.items())
+        scores = ", ".join(f"{name}={value:.3g}" for name, value in self.scores.items())
         return self.emotion or scores or "+".join(self.tags) or (NO_TAGS if self.probabilities else None)
 
     @classmethod

@@ -46,6 +46,7 @@ class FitSettings(Settings):
     target: Names | None = None  # columns; by default the label
     task: Annotated[str, AfterValidator(_task)] = "classes"  # unless it is given, a target's values decide
     select: Annotated[str, AfterValidator(_metric)] | None = None  # the metric that dev is judged by
+    missing: Names = ()  # cells of the target that stand for no value
     micro_without: Names = ()  # classes that micro F1 leaves out
 
     head: str = "fpkd"

@@ -13,14 +13,13 @@ from fpkd.core.spreadsheet import as_typed
 from fpkd.core.turns import Turn
 from fpkd.heads.predictions import PredictedTurn
 from fpkd.heads.run import TABLE, StoredPredictions
-from fpkd.heads.scoring.metrics import PERCENTILES, Tallies, bins_of, resampled
+from fpkd.heads.scoring.metrics import FEWEST_DIALOGUES, PERCENTILES, Tallies, bins_of, resampled
 from fpkd.pipeline.corpora.tables import Faults, Row, read_rows
 
 DESCRIPTION = ("speaker", "text", "modalities")
 SAME_CONFIDENCE = 1e-5  # the table has six decimals
 
 RESAMPLES = 2000
-FEWEST_DIALOGUES = 5  # for an interval; with fewer, the draws are too alike and it comes out far too narrow
 MISTAKES = 20
 GRID = 48  # steps along each side of a scatter plot
 EARLIER_TURNS = 3

@@ -61,7 +61,7 @@ DatasetsOption = Annotated[
     Option(metavar="NAME", help="Which one in the cache, if it has several. Repeat it to use several together."),
 ]
 TargetOption = Annotated[
-    str | None, Option(metavar="COLUMNS", help="What to predict, such as valence,arousal. By default the label.")
+    list[str] | None, Option(metavar="COLUMNS", help="What to predict, such as valence,arousal. By default the label.")
 ]
 LabelMapOption = Annotated[
     list[str] | None,

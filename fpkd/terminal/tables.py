@@ -24,12 +24,13 @@ class Spread(NamedTuple):
 
 class Interval(NamedTuple):
     mean: float
-    low: float
-    high: float
+    low: float | None
+    high: float | None
     decimals: int = 2
 
     def __str__(self) -> str:
-        return "{} ({} to {})".format(*(f"{number:+.{self.decimals}f}" for number in self[:-1]))
+        mean, *ends = (f"{number:+.{self.decimals}f}" for number in self[:-1] if number is not None)
+        return f"{mean} ({' to '.join(ends) or 'too few dialogues'})"
 
 
 Cell = str | int | float | Spread | Interval | None

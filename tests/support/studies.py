@@ -34,6 +34,10 @@ def study(name="study", turns=300, seed=0, *, change=None, modalities=("text", "
     names = {"text": "words", "face": "face"}
     features = {names[m]: ([row["id"] for row in rows], values[m].astype(np.float32)) for m in modalities}
     fpkd.extract(
-        write_manifest(Path(f"{name}.csv"), change(rows) if change else rows), name=name, features=features, quiet=True
+        write_manifest(Path(f"{name}.csv"), change(rows) if change else rows),
+        name=name,
+        features=features,
+        modalities=list(features),
+        quiet=True,
     )
     return rows, features

@@ -149,17 +149,18 @@ def open_data(
             f"No speaker is known for {counted(splits.nameless, 'labelled turn')}, "
             "so their speakers may be on both sides of the split."
         )
-    _check_learnable(splits, task, truth, log)
+    _check_learnable(splits, task, truth, settings, log)
     modalities = _usable(extraction, settings, splits, log)
     streamed = _to_stream(extraction, modalities, settings, log)
     return FitData(extraction, task, truth, turns, left_out, splits, contents, modalities, streamed, where)
 
 
-def _check_learnable(splits: Splits, task: Task, truth: Truth, log: Log) -> None:
+def _check_learnable(splits: Splits, task: Task, truth: Truth, settings: FitSettings, log: Log) -> None:
     unseen = np.zeros(len(task.names), bool)
     for train, dev, test in splits.folds:
         task.require_learnable(truth[train])
-        unseen |= task.has(truth[np.concatenate([dev, test])]).any(0) & ~task.has(truth[train]).any(0)
+        learned = np.concatenate([train, dev]) if settings.retrain and splits.is_dev_set_aside else train
+        unseen |= task.has(truth[np.concatenate([dev, test])]).any(0) & ~task.has(truth[learned]).any(0)
     if unseen.any():
         names = ", ".join(itertools.compress(task.names, unseen))
         where = "some folds' training turns" if len(splits.folds) > 1 else "the training turns"

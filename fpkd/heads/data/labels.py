@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fpkd.cache.index import Index
 from fpkd.core.errors import FpkdError, choices, require_choice
+from fpkd.core.labels import label_number
 from fpkd.core.turns import Indices, Turn
 
 IGNORE = "ignore"
@@ -34,24 +35,36 @@ class Columns:
     turns: Sequence[Turn]
     cells: dict[str, list[str]]
     classes: list[str] | None  # the corpus's own, where the target is just its label
+    knows_missing: bool = False  # whether the user has said which cells stand for no value
 
     @classmethod
-    def of(cls, index: Index, target: Sequence[str] | None) -> Self:
+    def of(cls, index: Index, target: Sequence[str] | None, missing: Sequence[str] = ()) -> Self:
         turns = index.turns
         headers = list(dict.fromkeys(column for turn in turns for column in turn.extra))
         own_names = (LABEL, index.source.protocol if index.source.kind == "meld" else "emotion")
+        whole = [
+            h.lower() for h in headers if "," in h and parse_names(h) == tuple(target or ())
+        ]  # a name with a comma
         cells, is_label = {}, False
-        for name in target or [LABEL]:
+        for name in whole or target or [LABEL]:
+            if name.startswith("predicted_") and "modalities" in headers:
+                raise FpkdError(f"{name} holds fpkd's own predictions. If you have checked them, rename the column.")
             if spellings := [header for header in headers if header.lower() == name]:
                 cells[name] = [next(filter(None, map(turn.extra.get, spellings)), "") for turn in turns]
             elif is_label := name in own_names:
                 cells[name] = [turn.label_cell or turn.label or "" for turn in turns]
             else:
+                advice = "\nIf the corpus has it, run `fpkd extract` again, which will reuse the features."
                 raise FpkdError(
-                    f"{index.dataset} has no column {name!r} to predict. {choices(name, [LABEL, *headers])}\n"
-                    "If its source has that column, run `fpkd extract` again, which will reuse the features."
+                    f"{index.dataset} has no column {name!r} to predict. {choices(name, [LABEL, *headers])}"
+                    + (advice if index.source.protocol else "")
                 )
-        return cls(turns, cells, index.source.classes if is_label and len(cells) == 1 else None)
+        if missing:
+            codes = {*missing, *map(label_number, missing)} - {None}
+            blank = {c for own in cells.values() for c in set(own) if c.lower() in codes or label_number(c) in codes}
+            cells = {name: ["" if cell in blank else cell for cell in own] for name, own in cells.items()}
+        is_own = is_label and len(cells) == 1 and not missing
+        return cls(turns, cells, index.source.classes if is_own else None, bool(missing))
 
     def fault(self, column: str, cell: str, problem: str) -> FpkdError:
         turn = self.turns[self.cells[column].index(cell)]
@@ -101,12 +114,18 @@ def _map_pairs(given: Any) -> list[tuple[str, str]]:
     return pairs
 
 
-def check_label_map(mapping: Mapping[str, str], names: Collection[str], datasets: Collection[str]) -> None:
-    for key in mapping.keys() - set(names):
+def check_label_map(mapping: Mapping[str, str], names: Collection[str], own: Mapping[str, Collection[str]]) -> None:
+    """`own` has each dataset's names."""
+    by_dataset = {dataset.lower(): found for dataset, found in own.items()}
+    for key in (key for key in mapping if key not in names):
         dataset, colon, name = key.partition(":")
         if colon:
-            require_choice("dataset in the label map", dataset, [dataset.lower() for dataset in datasets])
-        require_choice("class in the label map", name if colon else key, names)
+            require_choice("dataset in the label map", dataset, by_dataset)
+            require_choice(f"class of {dataset} in the label map", name, by_dataset[dataset])
+        elif label_number(key) is not None and all(label_number(name) is None for name in names):
+            raise FpkdError(f"The label map has the number {key}. To sort scores into classes, add --task classes.")
+        else:
+            require_choice("class in the label map", key, names)
 
 
 def mapped(name: str, mapping: Mapping[str, str], dataset: str = "") -> str | None:

@@ -144,7 +144,12 @@ def _by_dataset(grouper: Grouper, labelled: list[int], folds: int | None) -> _Di
     corpora: dict[str, list[int]] = {}
     for place in labelled:
         corpora.setdefault(cell_of(grouper.turns[place], DATASET_COLUMN), []).append(place)
-    if len(corpora) < 2 or "" in corpora or folds not in (None, len(corpora)):
+    if len(corpora) < (folds or 2):
+        raise FpkdError(
+            f"--group-by {DATASET_COLUMN} makes a fold of each dataset, and there are {len(corpora)}. "
+            f"Give {'no --folds' if len(corpora) > 1 else 'another --dataset'}."
+        )
+    if "" in corpora or folds not in (None, len(corpora)):
         return _division(grouper, labelled, folds or 2, strict=True)
     pairs = [(sorted(set(labelled) - set(test)), test) for test in corpora.values()]
     return _with_dev(replace(grouper, column=None), pairs, f"{len(corpora)} folds by {DATASET_COLUMN}")

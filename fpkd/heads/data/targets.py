@@ -1,5 +1,6 @@
 """Reading what is to be predicted from an extraction's turns."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -24,7 +25,10 @@ class Target(NamedTuple):
 
 
 def read_target(extraction: Extraction, settings: FitSettings, log: Log) -> Target:
-    columns, is_told = Columns.of(extraction.index, settings.target), "task" in settings.model_fields_set
+    columns, is_told = (
+        Columns.of(extraction.index, settings.target, settings.missing),
+        "task" in settings.model_fields_set,
+    )
     kind = TASKS[task_of(columns) if settings.target and not is_told else settings.task]
     given = kind.read(columns, log.notice)
     if not given.is_labelled.any():
@@ -32,7 +36,7 @@ def read_target(extraction: Extraction, settings: FitSettings, log: Log) -> Targ
             "No turn has a label, so there is nothing to train on. Name a column with --target, or add a label column "
             "and extract again."
         )
-    check_label_map(settings.label_map, given.names, extraction.parts)
+    check_label_map(settings.label_map, given.names, names_by_dataset(kind, given, extraction))
     labels, left_out = mapped_labels(kind, given, [settings.label_map], extraction)
     report_left_out(left_out, log)
     task = kind.checked(labels, settings.select, settings.micro_without)
@@ -41,7 +45,9 @@ def read_target(extraction: Extraction, settings: FitSettings, log: Log) -> Targ
         log.notice(f"Predicting {', '.join(settings.target)} as {task.KIND}.")
     elif not is_told and (problem := not_classes(Counter(turn.label for turn in turns if turn.label))):
         raise FpkdError(f"Can't train on {extraction.index.dataset}: {problem}")
-    _describe_unshared(task, labels, extraction, log)
+    if len(extraction.parts) > 1:
+        _describe_unshared(names_by_dataset(kind, labels, extraction), log)
+        task.compare_datasets({name: labels.truth[p.turns] for name, p in extraction.parts.items()}, log.notice)
     return Target(task, labels.truth, turns, left_out)
 
 
@@ -69,15 +75,16 @@ def report_left_out(left_out: Mapping[str, int], log: Log) -> None:
         log.notice(f"The label map leaves out {counted(sum(left_out.values()), 'turn')}: {classes}.")
 
 
-def _describe_unshared(task: Task, labels: Labels, extraction: Extraction, log: Log) -> None:
-    """Corpora call the same emotion happy and happiness."""
-    has = {name: task.has(labels.truth[part.turns]).any(0) for name, part in extraction.parts.items()}
-    only = {
-        dataset: [
-            name for place, name in enumerate(task.names) if own[place] and sum(h[place] for h in has.values()) < 2
-        ]
-        for dataset, own in has.items()
+def names_by_dataset(kind: type[Task], labels: Labels, extraction: Extraction) -> dict[str, list[str]]:
+    return {
+        dataset: list(itertools.compress(labels.names, kind.has(labels.truth[part.turns]).any(0)))
+        for dataset, part in extraction.parts.items()
     }
-    if len(has) > 1 and any(only.values()):
-        found = "; ".join(f"{', '.join(names)} in {dataset}" for dataset, names in only.items() if names)
+
+
+def _describe_unshared(names: Mapping[str, list[str]], log: Log) -> None:
+    """Corpora call the same emotion happy and happiness."""
+    counts = Counter(name for own in names.values() for name in own)
+    only = {dataset: ", ".join(name for name in own if counts[name] == 1) for dataset, own in names.items()}
+    if found := "; ".join(f"{own} in {dataset}" for dataset, own in only.items() if own):
         log.notice(f"In one dataset only: {found}. Merge those that mean the same with --label-map.")

@@ -8,7 +8,7 @@ import numpy as np
 from fpkd.core.errors import FpkdError, require_choice
 from fpkd.core.log import counted
 from fpkd.heads.run import StoredPredictions
-from fpkd.heads.scoring.metrics import PERCENTILES, resampled
+from fpkd.heads.scoring.metrics import FEWEST_DIALOGUES, PERCENTILES, resampled
 from fpkd.heads.settings import gather_settings
 from fpkd.heads.tasks.task import Scores
 
@@ -20,8 +20,8 @@ class Difference:
     """With its 95% interval."""
 
     mean: float
-    low: float
-    high: float
+    low: float | None  # None where there are too few dialogues
+    high: float | None
 
 
 @dataclass(frozen=True)
@@ -69,8 +69,12 @@ def compare(*runs: str | Path, split: str | None = None, metric: str | None = No
         scores.append(task.score(run.truth, run.by_seed))
 
     def difference(place: int) -> Difference:
-        low, high = np.percentile(drawn[place] - drawn[0], PERCENTILES)
-        return Difference(getattr(scores[place], metric) - getattr(scores[0], metric), float(low), float(high))
+        low, high = (
+            np.percentile(drawn[place] - drawn[0], PERCENTILES).tolist()
+            if len(names) >= FEWEST_DIALOGUES
+            else (None, None)
+        )
+        return Difference(getattr(scores[place], metric) - getattr(scores[0], metric), low, high)
 
     compared = [
         ComparedRun(folder, len(scored[place].by_seed), scores[place], difference(place) if place else None)

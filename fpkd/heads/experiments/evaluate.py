@@ -19,7 +19,7 @@ from fpkd.core.log import Log, counted
 from fpkd.core.modalities import IMPORTED, Modality
 from fpkd.core.turns import SPLITS, Indices
 from fpkd.heads.data.labels import IGNORE, Columns, Labels, check_label_map, mapped
-from fpkd.heads.data.targets import labelled_turns, mapped_labels, report_left_out
+from fpkd.heads.data.targets import labelled_turns, mapped_labels, names_by_dataset, report_left_out
 from fpkd.heads.fit import score_within
 from fpkd.heads.record import FoldRecord, Record
 from fpkd.heads.run import Role, Run, new_folder, write_metrics, write_predictions
@@ -72,9 +72,11 @@ def evaluate(
         own.index.require_current(present)
 
     kind, maps = type(fitted.task), [fitted.settings.label_map, asked.label_map]
-    given = kind.read(Columns.of(index, asked.target or fitted.settings.target), log.notice)
+    given = kind.read(Columns.of(index, asked.target or fitted.settings.target, fitted.settings.missing), log.notice)
     _require_labels(given, index.dataset)
-    check_label_map(asked.label_map, list(dict.fromkeys([*given.names, *fitted.classes])), extraction.parts)
+    check_label_map(
+        asked.label_map, list(dict.fromkeys([*given.names, *fitted.classes])), names_by_dataset(kind, given, extraction)
+    )
     description, by_fold, copies = _choose_turns(extraction, given.is_labelled, fitted.record, split, log)
     chosen = np.unique(np.concatenate(by_fold))
     is_chosen = np.isin(np.arange(len(index.turns)), chosen)[:, None]

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 BINS = 10  # of confidence
 
 RESAMPLES_AT_ONCE = 100
+FEWEST_DIALOGUES = 5  # for an interval; with fewer, the draws are too alike and it comes out far too narrow
 PERCENTILES = (2.5, 97.5)  # of a 95% interval
 
 Tallies = NDArray[np.float64]  # [..., facts, names]

@@ -34,7 +34,9 @@ def task_of(columns: Columns) -> str:
     if len(columns.cells) > 1:
         if is_marks or is_numeric:
             return Tags.KIND if is_marks else Regression.KIND
-        raise FpkdError(f"Classes come from one column. To take the words in {named} as tags, give --task tags.")
+        raise FpkdError(
+            f"A run has one task, and {named} are not all scores. Fit them one by one, or as words with --task tags."
+        )
 
     parts = {cell: [part.lower() for part in tags_in(cell)] for cell in counts}
     cells_with = Counter(part for own in parts.values() for part in set(own))

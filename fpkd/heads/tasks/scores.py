@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fpkd.core.errors import FpkdError
-from fpkd.core.labels import is_blank, label_number
+from fpkd.core.labels import is_blank, label_number, missing_codes
 from fpkd.core.turns import Indices
 from fpkd.heads.data.labels import Columns, Labels, Truth
 from fpkd.heads.predictions import PredictedTurn
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 TITLES = {"ccc": "concordance", "pearson": "Pearson's r", "mae": "mean absolute error"}
 DIGITS = 6  # significant ones, in a prediction
 LARGEST = 1e15
+LIKE_SCALES, UNLIKE_SCALES = 0.75, 0.25  # shares of a score's range that every dataset covers
 MOST_STRETCH = 4  # a head whose outputs vary less than this share of the truth has found next to nothing
-GAP = 10  # times the spread of all the other values, beyond which the last one is a code for a missing value
 
 
 @dataclass(frozen=True)
@@ -88,11 +88,13 @@ class Regression(Task):
             for cell, number in numbers.items():
                 if number is None or abs(number) > LARGEST:
                     raise columns.fault(column, cell, "which is not a score. Mend it, or leave the cell empty.")
-            if (code := _missing_code(sorted({n for n in numbers.values() if n is not None}))) is not None:
+            codes = set() if columns.knows_missing else missing_codes(n for n in numbers.values() if n is not None)
+            for cell in (cell for cell, number in numbers.items() if number in codes):
                 raise columns.fault(
                     column,
-                    next(cell for cell, number in numbers.items() if number == code),
-                    "far from every other value. If it stands for a missing score, leave such cells empty.",
+                    cell,
+                    f"apart from every other value. If that stands for no score, give --set missing={cell}. "
+                    "If it is a score, give --set missing=none.",
                 )
             truth.append([numbers.get(cell) for cell in cells])
         return Labels(list(columns.cells), np.array(truth, np.float32).T)
@@ -103,7 +105,7 @@ class Regression(Task):
 
     def written(self, truth: Truth) -> list[str]:
         return [
-            ", ".join(f"{name} {value:g}" for name, value in zip(self.names, row, strict=True) if value == value)
+            ", ".join(f"{name}={value:g}" for name, value in zip(self.names, row, strict=True) if value == value)
             for row in truth.tolist()
         ]
 
@@ -111,6 +113,16 @@ class Regression(Task):
         for name, own in zip(self.names, truth.T, strict=True):
             if len(np.unique(own[~np.isnan(own)])) < 2:
                 raise FpkdError(f"The training turns don't have two values of {name}, so it can't be learned.")
+
+    def compare_datasets(self, truths: Mapping[str, Truth], notice: Callable[[str], None]) -> None:
+        for place, name in enumerate(self.names):
+            known = {d: own for d, truth in truths.items() if len(own := truth[~np.isnan(truth[:, place]), place]) > 1}
+            ends = np.array([(own.min(), own.max()) for own in known.values()]).reshape(-1, 2)
+            if len(ends) > 1 and (shared := (ends[:, 1].min() - ends[:, 0].max()) / self._spans[place]) < LIKE_SCALES:
+                ranges = " and ".join(f"{low:g} to {high:g} in {d}" for d, (low, high) in zip(known, ends, strict=True))
+                if shared < UNLIKE_SCALES:
+                    raise FpkdError(f"The {name} runs from {ranges}. Put the datasets on one scale.")
+                notice(f"The {name} runs from {ranges}. They are taken to be on one scale.")
 
     def head_labels(self, truth: Truth, known: Indices, train: Truth) -> NDArray[Any]:
         mean, sd = _moments(train)
@@ -190,12 +202,3 @@ class Regression(Task):
 
 def _moments(train: Truth) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     return np.nanmean(train, 0, dtype=float), np.nanstd(train, 0, dtype=float)
-
-
-def _missing_code(values: list[float]) -> float | None:
-    """Statistics programs write a missing value as -99, 999 or the like. `values` are distinct, and in order."""
-    for last, rest in [(values[0], values[1:]), (values[-1], values[:-1])] if len(values) > 3 else ():
-        is_code = set(f"{abs(last):.0f}") <= set("89") or last in (-100, -1000)
-        if is_code and min(abs(last - rest[0]), abs(last - rest[-1])) > GAP * (rest[-1] - rest[0]):
-            return last
-    return None

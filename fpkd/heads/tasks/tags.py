@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +24,9 @@ from fpkd.heads.tasks.task import Calibration, Outputs
 if TYPE_CHECKING:
     from torch import Tensor
 
-LIST = re.compile(r"\[(.*)\]|\((.*,.*)\)|\{(.*)\}")
+# As JSON, Python, NumPy, Label Studio and R write them.
+LIST = re.compile(r"""\[(.*)\]|\((.*,.*)\)|\{["']\w+["']: ?\[(.*)\]\}|\{(.*)\}|c\((.*)\)|character\(0()\)""", re.DOTALL)
+NOT_A_TAG = re.compile(r'["\[\]{}]')
 MARKS = dict.fromkeys(("true", "yes", "y", "x"), 1.0) | dict.fromkeys(("false", "no", "n"), 0.0)
 # From the middle outwards, so that of equally good thresholds the nearest to a half wins.
 THRESHOLDS = np.array(sorted(np.arange(2, 99, 2), key=lambda percent: abs(percent - 50))) / 100
@@ -69,7 +71,7 @@ class Tags(Counting):
         """One column that lists them, or a column of yes and no for each."""
         filled = {cell for cells in columns.cells.values() for cell in set(cells) if not is_blank(cell)}
         if all(mark_of(cell) is not None for cell in filled):
-            return _marked(columns)
+            return _marked(columns, notice)
         for column, cells in columns.cells.items() if len(columns.cells) > 1 else ():
             own = [cell for cell in dict.fromkeys(cells) if not is_blank(cell)]
             odd = [cell for cell in own if mark_of(cell) is None]
@@ -152,17 +154,24 @@ class Tags(Counting):
         return outputs[..., : len(self.names)] - outputs[..., len(self.names) :]
 
 
-def _marked(columns: Columns) -> Labels:
+def _marked(columns: Columns, notice: Callable[[str], None]) -> Labels:
     """Where nobody wrote a no, an empty cell is one, unless the turn has no mark at all."""
     marks = {cell: mark_of(cell) for cells in columns.cells.values() for cell in set(cells)}
     truth = np.array([[marks[cell] for cell in cells] for cells in columns.cells.values()], np.float32).T
     if not (truth == 0).any():
         truth = np.where((truth > 0).any(1, keepdims=True), truth > 0, truth)
+        if unmarked := int(np.isnan(truth).all(1).sum()):
+            notice(f"No mark, and so not labelled: {counted(unmarked, 'turn')}. For a turn with no tags, write zeros.")
     return Labels(list(columns.cells), truth)
 
 
 def _listed(columns: Columns, filled: set[str], notice: Callable[[str], None]) -> Labels:
     parts = {cell: tags_in(cell) for cell in sorted(filled)}
+    alone = {own[0].lower() for own in parts.values() if len(own) == 1}
+    for cell, own in parts.items():
+        if len(own) == 1 and len(words := own[0].split()) > 1 and alone.issuperset(map(str.lower, words)):
+            parts[cell] = words
+    _require_tags(columns, parts)
     meanings = classes_in(dict.fromkeys(part for own in parts.values() for part in own))
     names = sorted(set(filter(None, meanings.values())), key=lambda name: (label_number(name) or 0, name))
     places = {name: place for place, name in enumerate(names)}
@@ -179,3 +188,15 @@ def _listed(columns: Columns, filled: set[str], notice: Callable[[str], None]) -
         listed = ", ".join(repr(cell) for cell, _ in odd.most_common(5))
         notice(f"In doubt, and so no tags are known for {counted(odd.total(), 'turn')}: {listed}.")
     return Labels(names, truth)
+
+
+def _require_tags(columns: Columns, parts: Mapping[str, list[str]]) -> None:
+    lengths = {len(own) for own in parts.values()}
+    is_numeric = all(label_number(part) is not None for own in parts.values() for part in own)
+    is_vector = is_numeric and len(lengths) == 1 and min(lengths) > 1
+    for cell, own in parts.items():
+        if is_vector or any(map(NOT_A_TAG.search, own)):
+            why = (
+                "is a vector. Give each of its numbers a column" if is_vector else "is no list of tags, as joy,love is"
+            )
+            raise columns.fault(next(c for c, cells in columns.cells.items() if cell in cells), cell, f"which {why}.")

@@ -115,6 +115,9 @@ class Task(ABC):
     def require_learnable(self, truth: Truth) -> None:  # noqa: B027
         """Of a fold's training turns."""
 
+    def compare_datasets(self, truths: Mapping[str, Truth], notice: Callable[[str], None]) -> None:  # noqa: B027
+        """Whether joined datasets mean the same by their labels."""
+
     # Training. `known` is the places in `names` of a head's outputs, and `train` is its training turns' truth.
 
     @abstractmethod

@@ -31,6 +31,7 @@ TIER_COLUMNS = ("text", "speaker", "label")  # for which --column names tiers
 SILENCE = re.compile(r"<?(sil|sp|silence|silent|pause)>?|<p:>|<eps>|[#_]")  # as Praat and the aligners mark it
 WORDLESS = (NO_WORDS, "sounding")
 CONFIDENCE = re.compile(r" ?\(\d+%\)")
+SCORE = re.compile(r"\s*([^=,;]+?)\s*=\s*(-?\d+(?:[.,]\d+)?(?:e[-+]\d+)?)")  # as in valence=2.5, arousal=3
 PAUSE_SECONDS = 0.5  # that ends a turn, in a tier of single words
 
 
@@ -172,6 +173,12 @@ def _take_corrections(
             original = row.pop(ORIGINAL, "") or _cell(ORIGINAL, turn, [own for own in guesses if own.overlap(turn)])
             originals = set(map(folded, original.split("\n")))
             values = (row.pop("label", "") if is_renamed else row.pop(PREDICTED, "")).splitlines()
+            if scores := dict(SCORE.findall(" ".join(values))) if SCORE.match(original) else None:
+                before = dict(SCORE.findall(original))
+                changed = {name: value for name, value in scores.items() if is_checked or value != before.get(name)}
+                predictions, corrections = predictions + 1, corrections + bool(changed)
+                row.update(changed)
+                continue
             kept = [value for value in values if is_checked or (has_originals and folded(value) not in originals)]
             predictions, corrections = predictions + bool(values), corrections + bool(kept)
             if kept and is_wanted:

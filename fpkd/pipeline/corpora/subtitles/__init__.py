@@ -18,7 +18,7 @@ SUFFIXES = (".srt", ".vtt", ".ass", ".ssa", ".sbv")
 SHARED_SUFFIXES = (".json", ".tsv", ".txt")  # which manifests have too
 DOCUMENT_SUFFIXES = (".doc", ".docx", ".odt", ".pdf", ".rtf")
 OWN_HEADER = "WEBVTT - emotions predicted by fpkd"
-OWN_LABEL = re.compile(r"(-->.*\n(?:<v [^>]*>)?)\[(?:no label|.*?%; [a-z0-9_+-]+)\]")  # not among the words
+OWN_LABEL = re.compile(r"(-->.*\n(?:<v [^>]*>)?)\[(?:no label|.*?; [a-z0-9_+-]+)\]")  # not among the words
 SEPARATOR = re.compile(r"[,;\t|]")
 
 SHARED_SECONDS = 60  # the longest paragraph whose time is divided among its speakers
