@@ -6,15 +6,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support.media import ANNA, scene, write_media
+from support.models import ARCHITECTURES
 from support.runs import write_manifest
 from transformers import WhisperForConditionalGeneration
 
 import fpkd
 from fpkd.core.devices import describe_device
+from fpkd.pipeline.speech import network
 from fpkd.pipeline.speech.activity import MIN_TICKS, TICKS_A_SECOND, windows
+from fpkd.pipeline.speech.int8 import Int8Linear, has_int8
 from fpkd.pipeline.speech.transcription import Transcriber
 
 WHISPER = "openai/whisper-base"
@@ -66,6 +70,52 @@ def test_our_search_gives_the_librarys_tokens(predictor, speech):
     found = [decoded.tokens for decoded in transcriber._windows(sounds)]
     words = functools.partial(transcriber.tokenizer.batch_decode, skip_special_tokens=True)
     assert words(found) == words(expected)
+
+
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-4), (torch.bfloat16, 0.05)])
+@torch.inference_mode()
+def test_without_its_short_cuts_our_network_is_the_librarys(monkeypatch, dtype, error):
+    for name, value in {"PADDING_STEP": 1, "PAIRED_LAYERS": 0, "has_int8": lambda _: False}.items():
+        monkeypatch.setattr(network, name, value)
+    torch.manual_seed(0)
+    model, spectra, tokens = ARCHITECTURES["whisper"]().eval(), torch.randn(2, 80, 3000), torch.tensor([[1, 2], [3, 4]])
+    for weight in model.parameters():
+        weight.add_(0.1 * torch.randn_like(weight))
+    expected = model(spectra, decoder_input_ids=tokens).logits
+    ours = network.Network(model.to(dtype))
+    cache = ours.start([ours.encode(spectrum, 100) for spectrum in spectra])
+    assert (ours.step([1, 3], cache) - expected[:, 0]).abs().max() < error
+    cache.drop(0)
+    assert (ours.step([4], cache) - expected[1:, 1]).abs().max() < error
+
+
+@torch.inference_mode()
+def test_a_window_is_heard_the_same_beside_a_longer_one():
+    torch.manual_seed(0)
+    ours = network.Network(ARCHITECTURES["whisper"]().eval())
+    short, long = ours.encode(torch.randn(80, 3000), 20), ours.encode(9 * torch.randn(80, 3000), 400)
+    alone, beside = ours.step([1], ours.start([short])), ours.step([2, 1], ours.start([long, short]))
+    torch.testing.assert_close(beside[1:], alone)
+
+
+def test_the_frames_kept_hold_all_the_sound_and_stand_for_30_seconds():
+    for sounding in [*range(0, 1400, 97), *range(1400, 1501)]:
+        places, counts = network.kept_frames(sounding, 1500)
+        assert places[:sounding].tolist() == list(range(sounding))
+        assert (counts.sum(), counts.min(), len(places) % 2) == (1500, 1, 0)
+        assert len(places) < sounding + 175
+
+
+@pytest.mark.skipif(not has_int8(torch.device("cpu")), reason="needs an x86 CPU")
+def test_int8_is_close_for_rows_of_any_size_and_hides_no_overflow():
+    torch.manual_seed(0)
+    weight, bias, sizes = torch.randn(48, 64), torch.randn(48), torch.tensor([[1e-3], [1], [1e3]])
+    values, layer = torch.randn(3, 64) * sizes, Int8Linear(weight, bias)
+    exact = values @ weight.T
+    assert ((layer(values) - bias - exact).norm(dim=1) < 0.02 * exact.norm(dim=1)).all()
+    assert torch.equal(layer(torch.zeros(1, 64))[0], bias)
+    values[0, 0] = torch.nan
+    assert layer(values).isnan().any(1).tolist() == [True, False, False]
 
 
 def test_a_loop_ends_where_it_first_comes_round(predictor):

@@ -5,11 +5,11 @@ import math
 from typing import Any, NamedTuple
 
 import torch
-from torch import nn
 from transformers.generation.logits_process import WhisperTimeStampLogitsProcessor
 
 from fpkd.core.errors import FpkdError
 from fpkd.pipeline.speech.activity import MARGIN_TICKS, TICKS_A_SECOND
+from fpkd.pipeline.speech.network import DecoderCache, Encoded, Network
 
 MAX_NO_SPEECH = 0.5  # Whisper's own probability that a window holds no speech
 TOKENS_A_SECOND, SPARE_TOKENS = 14, 16  # more than anybody says
@@ -22,64 +22,46 @@ class DecodingResult(NamedTuple):
     is_stuck: bool  # then the tokens end where the loop first comes round
 
 
-class ThinLinear(nn.Module):
-    """For a few rows at a time on a CPU, where oneDNN is up to twice as fast as torch's default."""
-
-    def __init__(self, layer: nn.Linear) -> None:
-        super().__init__()
-        self._layer = layer
-
-    def forward(self, values: torch.Tensor) -> Any:
-        return self._layer(values.contiguous().to_mkldnn()).to_dense()
-
-
 class GreedySearch:
-    def __init__(self, model: Any, languages: dict[str, int]) -> None:
-        """`languages` are the tokens to choose from, by code."""
-        self._model, self._languages, self._config = model, languages, model.generation_config
-        self.first_time: int = (
-            self._config.no_timestamps_token_id + 1
-        )  # the token for 0.00 s; the next are a tick apart
-        self._rules = WhisperTimeStampLogitsProcessor(self._config, begin_index=0)
-        if model.device.type == "cpu" and model.dtype == torch.float32 and torch.backends.mkldnn.is_available():
-            for parent in [model, *model.model.decoder.modules()]:
-                for name, layer in list(parent.named_children()):
-                    if isinstance(layer, nn.Linear):
-                        setattr(parent, name, ThinLinear(layer))
+    def __init__(self, network: Network, config: Any, languages: dict[str, int]) -> None:
+        """`config` is the model's for generation. `languages` are the tokens to choose from, by code."""
+        self._network, self._config, self._languages = network, config, languages
+        self.first_time: int = config.no_timestamps_token_id + 1  # the token for 0.00 s; the next are a tick apart
+        self._rules = WhisperTimeStampLogitsProcessor(config, begin_index=0)
 
-    def decode(self, states: torch.Tensor, ticks: list[int]) -> list[DecodingResult | None]:
+    def decode(self, windows: list[Encoded], ticks: list[int]) -> list[DecodingResult | None]:
         """From the encoder's output and each window's length. None for a window with no speech."""
-        rows, found = list(range(len(states))), dict[int, DecodingResult]()
-        logits, cache = self._step([[self._config.decoder_start_token_id]] * len(rows), states, None)
-        going = (logits.softmax(1)[:, self.first_time - 2] < MAX_NO_SPEECH).tolist()
+        cache = self._network.start(windows)
+        rows, found = list(range(len(windows))), dict[int, DecodingResult | None]()
+        logits = self._step([self._config.decoder_start_token_id] * len(rows), cache)
+        found |= {row: None for row in rows if logits[row].softmax(0)[self.first_time - 2] >= MAX_NO_SPEECH}
         # Each window gets its own language: under another one's name, Whisper would translate it.
         codes = [list(self._languages)[n] for n in logits[:, list(self._languages.values())].argmax(1)]
-        given = [[self._languages[code], self._config.task_to_id["transcribe"]] for code in codes]
+        self._step([self._languages[code] for code in codes], cache)
         tokens: list[list[int]] = [[] for _ in rows]
-        while any(going):
-            if not all(going):
-                kept = [place for place, goes in enumerate(going) if goes]
-                cache.batch_select_indices(torch.tensor(kept, device=states.device))
-                rows, given, states = [rows[p] for p in kept], [given[p] for p in kept], states[kept]
-            logits, cache = self._step(given, states, cache)
+        while len(found) < len(windows):
+            for place in reversed(range(len(rows))):
+                if rows[place] in found:
+                    cache.drop(place)
+                    rows[place] = rows[-1]
+                    rows.pop()
+            given = [tokens[row][-1] if tokens[row] else self._config.task_to_id["transcribe"] for row in rows]
+            logits = self._step(given, cache)
             logits[:, self._config.suppress_tokens] = -math.inf
             for place, row in enumerate(rows):
                 logits[place, self.first_time + ticks[row] + TICKS_A_SECOND :] = -math.inf
             history = torch.tensor([tokens[row] for row in rows], dtype=torch.long)
-            given = self._rules(history, logits).argmax(1, keepdim=True).tolist()
-            for row, (token,) in zip(rows, given, strict=True):
+            for row, token in zip(rows, self._rules(history, logits).argmax(1).tolist(), strict=True):
                 tokens[row].append(token)
                 if ending := self._ending(tokens[row], ticks[row]):
                     found[row] = DecodingResult(codes[row], *ending)
-            going = [row not in found for row in rows]
-        return [found.get(row) for row in range(len(ticks))]
+        return [found[row] for row in range(len(windows))]
 
-    def _step(self, given: list[list[int]], states: torch.Tensor, cache: Any) -> tuple[torch.Tensor, Any]:
-        ids = torch.tensor(given, device=states.device)
-        output = self._model(encoder_outputs=(states,), decoder_input_ids=ids, cache=cache, use_cache=True)
-        if not (logits := output.logits[:, -1].float().cpu()).isfinite().all():  # NaN would pass for no speech
+    def _step(self, given: list[int], cache: DecoderCache) -> torch.Tensor:
+        logits = self._network.step(given, cache).float().cpu()
+        if not logits.sum().isfinite():  # NaN would pass for no speech
             raise FpkdError("Whisper's numbers overflowed. Try --device cpu, or another --transcriber.")
-        return logits, output.cache
+        return logits
 
     def _ending(self, tokens: list[int], ticks: int) -> tuple[list[int], bool] | None:
         """After the sound's end, Whisper could only make words up."""

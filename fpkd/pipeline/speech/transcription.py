@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 DEFAULT_TRANSCRIBER = "openai/whisper-small"
 
-TRANSCRIPTION_VERSION = 2  # raise it with any change of code that changes the words
+TRANSCRIPTION_VERSION = 3  # raise it with any change of code that changes the words
 
 
 class Transcriber:
@@ -52,7 +52,7 @@ class Transcriber:
         device = choose_device(self._device)
         whisper = Whisper(self.checkpoint, Runtime(device, fastest_precision(device)), self.language)
         # Words come before the end-of-text token. One that the tokenizer lacks would be dropped, and pass for silence.
-        if (known := len(whisper.tokenizer)) < (needed := whisper.model.config.eos_token_id):
+        if (known := len(whisper.tokenizer)) < (needed := whisper.config.eos_token_id):
             raise self.checkpoint.error(f"its tokenizer has only {known:,} of {needed:,} tokens")
         return whisper
 

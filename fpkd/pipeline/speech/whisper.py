@@ -10,7 +10,7 @@ import torch
 from transformers import AutoFeatureExtractor, AutoTokenizer, WhisperForConditionalGeneration
 from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
 
-from fpkd.core.devices import Runtime
+from fpkd.core.devices import Runtime, needing_memory
 from fpkd.core.errors import require_choice
 from fpkd.pipeline.encoders.batching import WithinMemory
 from fpkd.pipeline.encoders.checkpoints import Checkpoint
@@ -29,9 +29,10 @@ from fpkd.pipeline.speech.activity import (
     trimmed,
     windows,
 )
+from fpkd.pipeline.speech.network import Network
 from fpkd.pipeline.speech.search import DecodingResult, GreedySearch
 
-BATCH_WINDOWS = {"cpu": 8}  # elsewhere 32
+BATCH_WINDOWS = {"cpu": 16}  # elsewhere 32
 MIN_LEFT_TICKS = TICKS_A_SECOND // 2  # of activity, for the rest of a window to be heard again
 MIN_HALVED_TICKS = 4 * TICKS_A_SECOND
 
@@ -54,13 +55,16 @@ class Whisper:
                 raise ValueError("transcribing needs a multilingual Whisper model, such as openai/whisper-small")
             self.extractor = AutoFeatureExtractor.from_pretrained(checkpoint.folder)
             self.tokenizer = AutoTokenizer.from_pretrained(checkpoint.folder)
-        self.model = load_model(checkpoint, runtime, WhisperForConditionalGeneration)
-        languages = {token[2:-2]: number for token, number in self.model.generation_config.lang_to_id.items()}
+        model = load_model(checkpoint, runtime, WhisperForConditionalGeneration)
+        self.config = model.generation_config
+        languages = {token[2:-2]: number for token, number in self.config.lang_to_id.items()}
         if language:
             code = TO_LANGUAGE_CODE.get(language.lower(), language.lower())
             require_choice("language", code, sorted(languages))
             languages = {code: languages[code]}
-        self._search = GreedySearch(self.model, languages)
+        with needing_memory(checkpoint.name):
+            self._network = Network(model)
+        self._search = GreedySearch(self._network, self.config, languages)
 
     def transcribe(self, sounds: Iterable[tuple[str, Sound]]) -> Iterator[tuple[str, list[Segment]]]:
         """In no set order. Whisper is given no silence, and words that it places in silence are dropped."""
@@ -90,10 +94,8 @@ class Whisper:
     @torch.inference_mode()
     def _windows(self, sounds: list[Sound]) -> list[DecodingResult | None]:
         spectra = self.extractor(sounds, sampling_rate=SAMPLE_RATE, return_tensors="pt").input_features
-        spectra = spectra.to(self.runtime.device, self.runtime.dtype)
-        size = max(1, self.runtime.batch_tokens // self.model.config.max_source_positions)
-        states = torch.cat([self.model.model.encoder(part).last_hidden_state for part in spectra.split(size)])
-        return self._search.decode(states, [len(sound) // TICK_SAMPLES for sound in sounds])
+        ticks = [len(sound) // TICK_SAMPLES for sound in sounds]  # a tick is one of the encoder's frames
+        return self._search.decode(list(map(self._network.encode, spectra, ticks)), ticks)
 
     def _take(self, heard: _Recording, window: Span, decoded: DecodingResult) -> list[Span]:
         """Keeps the words, and returns what must be heard again: Whisper may stop short of a window's end."""
