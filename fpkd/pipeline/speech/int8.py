@@ -5,7 +5,9 @@ from torch import Tensor
 
 ZERO = 128  # oneDNN takes its inputs unsigned
 MAX_INPUT = 127
-MAX_WEIGHT = 63  # without VNNI, a CPU adds each two products in 16 bits, which larger weights would overflow
+# Without VNNI, a CPU adds each two products in 16 bits, which weights of more than 7 bits would overflow.
+HAS_VNNI = torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu.get_capabilities().get("avx512_vnni")
+MAX_WEIGHT = 127 if HAS_VNNI else 63
 
 
 def has_int8(device: torch.device) -> bool:
