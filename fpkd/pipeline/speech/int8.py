@@ -1,5 +1,7 @@
 """Linear layers in 8-bit integers, for x86 CPUs."""
 
+import functools
+
 import torch
 from torch import Tensor
 
@@ -10,9 +12,16 @@ HAS_VNNI = torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu.get
 MAX_WEIGHT = 127 if HAS_VNNI else 63
 
 
+@functools.cache
 def has_int8(device: torch.device) -> bool:
-    has_kernels = hasattr(torch.ops.onednn, "qlinear_pointwise") and torch.backends.mkldnn.is_available()
-    return device.type == "cpu" and has_kernels and bool(torch.cpu.get_capabilities().get("avx2"))
+    """torch has no public call for these kernels, so they are used only where a trial gives the right product."""
+    if device.type != "cpu" or not torch.cpu.get_capabilities().get("avx2"):
+        return False
+    weight, values = torch.linspace(-1, 1, 64 * 32).view(32, 64), torch.linspace(1, 2, 4 * 64).view(4, 64)
+    try:
+        return torch.allclose(Int8Linear(weight, torch.zeros(32))(values), values @ weight.T, rtol=0.02, atol=0.5)
+    except (AttributeError, RuntimeError):
+        return False
 
 
 class Int8Linear:
