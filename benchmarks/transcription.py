@@ -99,7 +99,11 @@ def convert(folder: Path, out: Path) -> None:
 
 
 def measure(
-    load: Callable[[Path, int], Transcribe], folder: Path, threads: int, turns: list[tuple[Sound, str]]
+    load: Callable[[Path, int], Transcribe],
+    folder: Path,
+    threads: int,
+    turns: list[tuple[Sound, str]],
+    one_by_one: bool,
 ) -> dict[str, tuple[float, float, float]]:
     """CPU seconds, wall seconds and the percentage of words wrong, with the model loaded."""
     import jiwer
@@ -108,7 +112,9 @@ def measure(
     transcribe, plain = load(folder, threads), EnglishTextNormalizer({})
     sounds, texts = map(list, zip(*turns, strict=True))
     joined = np.concatenate([part for sound in sounds for part in (sound, PAUSE)])
-    cases = {"one long recording": ([joined], [" ".join(texts)]), "short turns": (sounds, texts)}
+    cases = {"one long recording": ([joined], [" ".join(texts)])} | (
+        {"short turns": (sounds, texts)} if one_by_one else {}
+    )
     results = {}
     for case, (given, said) in cases.items():
         cpu, wall = time.process_time(), time.perf_counter()
@@ -129,6 +135,7 @@ def main(
     skip: Annotated[int, typer.Option(help="Pass over so many turns, to measure on others.")] = 0,
     transcriber: str = DEFAULT_TRANSCRIBER,
     threads: int = 1,
+    one_by_one: Annotated[bool, typer.Option(help="Also transcribe each turn by itself.")] = True,
     avx2: Annotated[bool, typer.Option(help="Use no later instructions, as on an older CPU.")] = False,
 ) -> None:
     os.environ.update({"OMP_NUM_THREADS": str(threads)} | (AVX2 if avx2 else {}))  # for the contenders' processes
@@ -137,8 +144,8 @@ def main(
     with tempfile.TemporaryDirectory() as scratch:
         in_new_process(convert, folder, converted := Path(scratch, "model"))
         results = {
-            "fpkd": in_new_process(measure, ours, folder, threads, turns),
-            "faster-whisper": in_new_process(measure, theirs, converted, threads, turns),
+            "fpkd": in_new_process(measure, ours, folder, threads, turns, one_by_one),
+            "faster-whisper": in_new_process(measure, theirs, converted, threads, turns, one_by_one),
         }
     rows = [
         [case, name, *result[case], result[case][0] / cpu]

@@ -23,7 +23,11 @@ _ONE_AT_A_TIME = threading.Lock()  # while it builds a model, the library change
 
 def load_model(checkpoint: Checkpoint, runtime: Runtime, model_class: Any = transformers.AutoModel) -> Any:
     """A text model may be too large for main memory, so each of its weights goes straight from file to device."""
-    unused = UNUSED_WEIGHTS if checkpoint.input == "text" or checkpoint.is_transcriber else (*UNUSED_WEIGHTS, WHISPERS_DECODER)
+    unused = (
+        UNUSED_WEIGHTS
+        if checkpoint.input == "text" or checkpoint.is_transcriber
+        else (*UNUSED_WEIGHTS, WHISPERS_DECODER)
+    )
     with _ONE_AT_A_TIME, loading(checkpoint):
         model, report = model_class.from_pretrained(
             checkpoint.folder,
