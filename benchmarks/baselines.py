@@ -78,9 +78,9 @@ class Turns(Dataset[tuple[str, dict[Modality, Any]]]):
 class AutocastAudio(AudioEncoder):
     """Keeps the spectrogram out of autocast."""
 
-    @torch.autocast("cpu", enabled=False)
-    def _prepared(self, sound: Sound) -> torch.Tensor:
-        return super()._prepared(sound)
+    def spectrograms(self, sounds: list[Sound]) -> tuple[torch.Tensor, torch.Tensor]:
+        with torch.autocast(self.runtime.device.type, enabled=False):
+            return super().spectrograms(sounds)
 
 
 class PaddedWhisper(AudioEncoder):
@@ -115,10 +115,12 @@ def serial(manifest: Path, settings: Encoders, out: Path, device: str, *, padded
         _encode(models, [turns[place]], out)
 
 
+def loader_batches(manifest: Path, settings: Encoders, out: Path) -> Iterator[list[tuple[str, dict[Modality, Any]]]]:
+    return iter(DataLoader(Turns(manifest, settings, out), LOADER_BATCH, num_workers=usable_cores(), collate_fn=list))
+
+
 def loader(manifest: Path, settings: Encoders, out: Path, device: str, *, precision: str) -> None:
-    batches = iter(
-        DataLoader(Turns(manifest, settings, out), LOADER_BATCH, num_workers=usable_cores(), collate_fn=list)
-    )
+    batches = loader_batches(manifest, settings, out)
     models = _load(settings, device, AutocastAudio)
     half = torch.autocast(torch.device(device).type, getattr(torch, precision)) if precision != "float32" else None
     with half or contextlib.nullcontext():

@@ -10,8 +10,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 
 from fpkd.core.errors import FpkdError
 
@@ -147,3 +149,10 @@ class Runtime:
     def batch_tokens(self) -> int:
         """A CPU is fastest while a batch's activations stay in its cache; a GPU needs far more to be kept busy."""
         return 1024 if self.device.type == "cpu" else 16384
+
+    def send(self, array: NDArray[Any]) -> torch.Tensor:
+        """To the device. Only from pinned memory can CUDA copy while the CPU goes on."""
+        tensor = torch.from_numpy(array)
+        if self.device.type == "cuda":
+            return tensor.pin_memory().to(self.device, non_blocking=True)
+        return tensor.to(self.device)

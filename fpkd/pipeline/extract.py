@@ -158,7 +158,10 @@ def extract(
         for copy in () if check else copies.values():
             copy.store_all()
         failures: dict[Modality, dict[str, Absent]] = defaultdict(dict)
-        for group in by_decoding({modality: plan.settings for modality, plan in plans.items() if plan.todo}):
+        groups = by_decoding({modality: plan.settings for modality, plan in plans.items() if plan.todo})
+        if not check:
+            workers.expect({modality: plans[modality] for modality in group} for group in groups)
+        for group in groups:
             for modality in group:
                 if why := why_computed(plans[modality], corpus.turns, previous, modality):
                     log.notice(f"To encode in {modality}: {why}.")

@@ -72,7 +72,7 @@ class FaceEncoder:
         return regions.reshape(turns, frames, *regions.shape[1:])
 
     def _normalised(self, crops: NDArray[np.uint8]) -> torch.Tensor:
-        pixels = torch.from_numpy(crops).to(self.runtime.device).permute(0, 3, 1, 2).float()
+        pixels = self.runtime.send(crops).permute(0, 3, 1, 2).float()
         if self.pixels != CROP_PIXELS:
             pixels = interpolate(pixels, self.pixels, mode="bilinear", antialias=True)
         return ((pixels - self.mean) / self.sd).to(self.runtime.dtype)

@@ -24,6 +24,9 @@ _ONE_AT_A_TIME = threading.Lock()  # while it builds a model, the library change
 def load_model(checkpoint: Checkpoint, runtime: Runtime, model_class: Any = transformers.AutoModel) -> Any:
     """A text model may be too large for main memory, so each of its weights goes straight from file to device."""
     unused = UNUSED_WEIGHTS if checkpoint.input == "text" else (*UNUSED_WEIGHTS, WHISPERS_DECODER)
+    if runtime.device.type == "cuda":
+        # cuDNN's attention builds a plan for each new shape, which takes longer than a batch. torch's own need none.
+        torch.backends.cuda.enable_cudnn_sdp(False)
     with _ONE_AT_A_TIME, loading(checkpoint):
         model, report = model_class.from_pretrained(
             checkpoint.folder,

@@ -79,6 +79,20 @@ def read_frames(
         yield from _strips(_pictures(stream, kept or _packets(stream), timeline, wanted), chosen, clips)
 
 
+def key_frame_groups(file: BinaryIO, clips: Mapping[str, Clip]) -> list[list[str]]:
+    """The turns in order of time, grouped by the key frame before their start. Each group can be decoded by itself."""
+    with open_container(file) as container:
+        stream = picture_stream(container)
+        timeline = None if isinstance(stream, Absent) else _timeline(container, stream, _packets(stream))
+        if timeline is None or not (timeline.is_exact or container.format.name == "avi"):
+            return [list(clips)]
+
+    def restart(key: str) -> int:
+        return int(timeline.restarts[choose_frames(timeline.times, clips[key].start, clips[key].start, 1)[0]])
+
+    return [list(keys) for _, keys in itertools.groupby(sorted(clips, key=lambda key: clips[key].start), restart)]
+
+
 def _strips(
     pictures: Iterator[tuple[int, Picture]], chosen: Mapping[str, list[int]], clips: Mapping[str, Clip]
 ) -> Iterator[tuple[str, list[Picture | None] | Absent]]:

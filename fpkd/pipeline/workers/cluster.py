@@ -1,6 +1,8 @@
 """Sharing an extraction among the workers of a Dask cluster that sees the same files."""
 
 import functools
+import os
+import socket
 import threading
 from collections import Counter
 from collections.abc import Callable
@@ -49,10 +51,14 @@ class Cluster:
         self._client.wait_for_workers(1)
         return list(self._client.run(about_device, self._device).values())
 
+    def expect(self, chunk: Chunk) -> None:
+        """Which worker will get which turns is not known yet."""
+
     def fill(self, chunk: Chunk, advance: Callable[[int], object]) -> Outcome:
         """Dask gives the chunks of a worker that dies to another, which skips what the first had stored."""
         parts = chunk.divided(max(len(self._client.nthreads()), MIN_WORKERS_EXPECTED))
-        futures = self._client.map(_fill, parts, device=self._device, pure=False)
+        places = list(self._client.run(_place).values())
+        futures = self._client.map(_fill, parts, device=self._device, places=places, pure=False)
         sizes = {future.key: len(part.sources) for future, part in zip(futures, parts, strict=True)}
         outcome = Outcome()
         try:
@@ -71,12 +77,17 @@ def _fastest_precision(device: str) -> str:
     return fastest_precision(choose_device(device))
 
 
-@functools.cache
-def _worker(device: str) -> Worker:
-    return Worker(device)
+def _place() -> str:
+    """The same for workers that share their cores. Slurm gives each job on a machine its own."""
+    return f"{socket.gethostname()} {sorted(os.sched_getaffinity(0)) if hasattr(os, 'sched_getaffinity') else ''}"
 
 
-def _fill(chunk: Chunk, device: str) -> Outcome:
+@functools.lru_cache(1)
+def _worker(device: str, sharers: int) -> Worker:
+    return Worker(device, sharers)
+
+
+def _fill(chunk: Chunk, device: str, places: list[str]) -> Outcome:
     for path in (chunk.features.parent, *(model.checkpoint.folder for model in chunk.models.values())):
         if not path.is_dir():
             raise FpkdError(f"A worker can't see {path}. The cache, the media and the models must be on a shared disk.")
@@ -85,4 +96,4 @@ def _fill(chunk: Chunk, device: str) -> Outcome:
     ):
         raise FpkdError("A worker has a release of fpkd that computes other features. Install the same one everywhere.")
     with _ONE_CHUNK_AT_A_TIME:
-        return _worker(device).fill(chunk)
+        return _worker(device, max(1, places.count(_place()))).fill(chunk)

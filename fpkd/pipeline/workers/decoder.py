@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
+from types import ModuleType
 
 import av
 import numpy as np
@@ -17,14 +18,16 @@ from fpkd.core.errors import FpkdError, internal_error
 from fpkd.core.features import Absent, Cause
 from fpkd.pipeline.limits import TooMuchSilenceError
 from fpkd.pipeline.media.channels import ChannelBalance
-from fpkd.pipeline.media.frames import read_frames
+from fpkd.pipeline.media.frames import key_frame_groups, read_frames
 from fpkd.pipeline.media.sound import read_sounds
 from fpkd.pipeline.media.soundprint import soundprint
 from fpkd.pipeline.media.survey import survey
 from fpkd.pipeline.speech.voice import may_hold_voice
-from fpkd.pipeline.workers.decoding import READY, Decoded, Job, MixedSpeakers, Soundprint
+from fpkd.pipeline.workers.decoding import READY, Decoded, Job, MixedSpeakers, Parts, Soundprint
 
 WATCH_SECONDS = 0.25
+# mediapipe imports these for what no decoder uses, which would be half of the time that one takes to start.
+UNUSED_MODULES = ("matplotlib", "matplotlib.pyplot", "mediapipe.tasks", "mediapipe.tasks.python")
 
 
 def decode(job: Job, balance: ChannelBalance | None = None) -> Iterator[Decoded]:
@@ -60,6 +63,21 @@ def _read(job: Job, balance: ChannelBalance | None) -> Iterator[Decoded]:
             yield key, pictures if isinstance(pictures, Absent) else face_strip(pictures)
 
 
+def divide(job: Job) -> Parts:
+    """Into as many parts as the job asks for, or as its key frames allow."""
+    try:
+        with open(job.path, "rb") as file:
+            groups = key_frame_groups(file, job.clips)
+    except (av.FFmpegError, OSError):  # decoding will name the cause
+        groups = [list(job.clips)]
+    parts: list[list[str]] = [[] for _ in range(job.parts)]
+    placed = 0
+    for keys in groups:
+        parts[placed * job.parts // len(job.clips)] += keys
+        placed += len(keys)
+    return Parts([keys for keys in parts if keys])
+
+
 def _end_with(parent: int) -> None:
     """A parent that is killed closes this process's input, which a decoder that hangs would never notice."""
     with contextlib.suppress(psutil.NoSuchProcess):
@@ -72,6 +90,7 @@ def _end_with(parent: int) -> None:
 def serve(parent: int) -> None:
     """`parent` is given, as on Windows a virtual environment's launcher stands between the two."""
     threading.Thread(target=_end_with, args=[parent], daemon=True).start()
+    sys.modules.update({name: ModuleType(name) for name in UNUSED_MODULES})
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     print(READY, end="", file=sys.stderr, flush=True)
     # A library's printing must not garble the replies, and mediapipe logs from C++, with no switch.
@@ -85,6 +104,9 @@ def serve(parent: int) -> None:
     while True:
         job = pickle.load(sys.stdin.buffer)
         try:
+            if job.parts > 1:
+                send(divide(job))
+                continue
             balance = None if all(clip.channel for clip in job.clips.values()) else ChannelBalance()
             for count, result in enumerate(decode(job, balance), 1):
                 if count == len(job.clips) and balance and balance.is_separate:

@@ -5,9 +5,9 @@ hangs takes only its own clip with it.
 """
 
 import contextlib
+import math
 import os
 import pickle
-import queue
 import subprocess
 import sys
 import threading
@@ -16,6 +16,8 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from fpkd.core.errors import internal_error
 from fpkd.core.features import Absent, Cause
 from fpkd.core.log import Log, counted
@@ -23,8 +25,19 @@ from fpkd.core.turns import Clip
 from fpkd.pipeline.inputs import FaceStrip, Sound, Survey
 
 READY = "ready"  # the last that a decoder writes to standard error
-TURNS_AHEAD = 32
+TURNS_AHEAD = 32  # or more, if they fit in the pool's `bytes_ahead`
+PARTS_A_DECODER = 2  # so that all finish at about the same time
+MIN_PART_TURNS = 4
+WAIT_SECONDS = 0.01
 TIMEOUT_SECONDS = 600  # for one turn
+
+# Each has one core. glibc would give the frames' memory back to the system after each file, and fetch it anew.
+ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "OPENCV_FOR_THREADS_NUM": "1",
+    "MALLOC_TRIM_THRESHOLD_": str(2**27),
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+}
 
 Decoded = tuple[str, Sound | FaceStrip | Survey | Absent]
 Process = subprocess.Popen[bytes]
@@ -38,6 +51,13 @@ class Job(NamedTuple):
     is_retry: bool = False
     needs_voice: bool = False  # then a turn's sound is absent if it can hold no speech
     needs_soundprints: bool = False
+    parts: int = 1  # if more, a decoder only divides it
+
+
+class Parts(NamedTuple):
+    """The keys of each part of a job. It is the only reply to one that is to be divided."""
+
+    keys: list[list[str]]
 
 
 class Soundprint(NamedTuple):
@@ -53,7 +73,7 @@ class MixedSpeakers(NamedTuple):
     path: str
 
 
-Reply = Decoded | MixedSpeakers | Soundprint | Absent | Exception
+Reply = Decoded | MixedSpeakers | Soundprint | Parts | Absent | Exception
 
 
 def jobs_for(clips: Mapping[str, Clip], frames: int | None = None) -> list[Job]:
@@ -75,14 +95,23 @@ def warn_of_mixed_speakers(files: Collection[str], log: Log) -> None:
 class DecoderPool:
     """Keeps processes between one list of jobs and the next, as each takes a second or two to start."""
 
-    def __init__(self, size: int) -> None:
-        self.size = size
+    def __init__(self, size: int, bytes_ahead: float = 0) -> None:
+        self.size, self.bytes_ahead = size, bytes_ahead  # the second for each list of jobs
         self.idle: list[Process] = []
         self.mixed: set[str] = set()
         self.soundprints: dict[str, str] | None = None  # given one, it adds each decoded sound's, by key
+        self._expected: deque[Decoders] = deque()
         weakref.finalize(self, _end, self.idle)
 
+    def expect(self, jobs: Sequence[Job]) -> None:
+        """Starts on jobs that `decode` will be asked for. Each process first finishes with those expected before."""
+        self._expected.append(Decoders(jobs, self, self._expected[-1] if self._expected else None))
+        self._expected[-1].start()
+
     def decode(self, jobs: Sequence[Job]) -> "Decoders":
+        if self._expected and self._expected[0].wanted == _wanted(jobs):
+            return self._expected.popleft()
+        self._drop_expected()
         return Decoders(jobs, self)
 
     def take_mixed(self) -> set[str]:
@@ -91,62 +120,108 @@ class DecoderPool:
         return mixed
 
     def close(self) -> None:
+        self._drop_expected()
         _end(self.idle)
+
+    def _drop_expected(self) -> None:
+        while self._expected:
+            self._expected.pop().close()
 
 
 class Decoders:
     """Starts decoding on entry. Iterating gives one result for each clip of each job, in no set order."""
 
-    def __init__(self, jobs: Sequence[Job], pool: DecoderPool) -> None:
-        self._jobs, self._pool = deque(jobs), pool
+    def __init__(self, jobs: Sequence[Job], pool: DecoderPool, earlier: "Decoders | None" = None) -> None:
+        self.wanted, self._pool = _wanted(jobs), pool
         self._left = sum(len(job.clips) for job in jobs)
-        self._results: queue.Queue[Decoded | Exception] = queue.Queue(TURNS_AHEAD)
-        self._threads = [threading.Thread(target=self._tend, daemon=True) for _ in range(min(pool.size, len(jobs)))]
+        self._jobs = deque(_shared(job, self._left, pool.size) for job in jobs)
+        self._undivided = sum(job.parts > 1 for job in self._jobs)
+        self._results: deque[Decoded | Exception] = deque()
+        self._bytes = 0  # of the results
+        self._lock = threading.Lock()
+        self._has_jobs, self._has_room, self._has_results = (threading.Condition(self._lock) for _ in range(3))
         self._processes: list[Process] = []
         self._closed = False
 
-    def __enter__(self) -> Self:
+        # For each of the pool's places, the last thread that was given it. A new thread waits for that one to end.
+        places: list[threading.Thread | None] = earlier._places if earlier else [None] * pool.size
+        count = min(pool.size, sum(job.parts for job in self._jobs))
+        self._threads = [threading.Thread(target=self._tend, args=[last], daemon=True) for last in places[:count]]
+        self._places: list[threading.Thread | None] = [*places[count:], *self._threads]
+
+    def start(self) -> None:
         for thread in self._threads:
-            thread.start()
+            if not thread.ident:
+                thread.start()
+
+    def __enter__(self) -> Self:
+        self.start()
         return self
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:
         while self._left:
-            if isinstance(result := self._results.get(), Exception):
+            with self._lock:
+                self._has_results.wait_for(lambda: self._results)
+                self._bytes -= _size(result := self._results.popleft())
+                self._has_room.notify()
+            if isinstance(result, Exception):
                 raise result
             self._left -= 1
             yield result
 
     def __exit__(self, *error: object) -> None:
-        self._closed = bool(self._left)
-        while self._closed and any(thread.is_alive() for thread in self._threads):
-            for process in self._processes:
-                process.kill()
-            with contextlib.suppress(queue.Empty):  # a thread may be waiting for room
-                self._results.get(timeout=0.01)
-        for thread in self._threads:
-            thread.join()
-        if not self._closed:
-            self._pool.idle += self._processes
-        else:
-            _end(list(self._processes))
+        self.close()
 
-    def _tend(self) -> None:
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._has_jobs.notify_all()
+            self._has_room.notify_all()
+        for thread in self._threads:
+            while thread.is_alive():
+                for process in list(self._processes) if self._left else ():
+                    process.kill()
+                thread.join(WAIT_SECONDS)
+        _end(self._processes)
+
+    def _tend(self, earlier: threading.Thread | None) -> None:
         """Keeps one process busy, and takes another when a file brings it down."""
+        while earlier and earlier.is_alive() and not self._closed:
+            earlier.join(10 * WAIT_SECONDS)
         process = None
         try:
-            while not self._closed:
-                try:
-                    job = self._jobs.popleft()
-                except IndexError:
-                    return
+            while job := self._next_job():
                 process = process or self._take()
                 if not self._run(process, job):
                     self._processes.remove(process)
                     _end([process])
                     process = None
+            with self._lock:
+                if process and not (self._closed and self._left):  # or else `close` may be killing it
+                    self._processes.remove(process)
+                    self._pool.idle.append(process)
         except Exception as error:
-            self._results.put(error)
+            self._put(error)
+
+    def _next_job(self) -> Job | None:
+        with self._lock:
+            self._has_jobs.wait_for(lambda: self._jobs or not self._undivided or self._closed)
+            return self._jobs.popleft() if self._jobs and not self._closed else None
+
+    def _replace(self, job: Job, parts: list[dict[str, Clip]], *, is_retry: bool = False) -> None:
+        with self._lock:
+            self._jobs.extendleft(job._replace(clips=own, parts=1, is_retry=is_retry) for own in parts[::-1] if own)
+            self._undivided -= job.parts > 1
+            self._has_jobs.notify_all()
+
+    def _put(self, result: Decoded | Exception) -> None:
+        with self._lock:
+            self._has_room.wait_for(
+                lambda: len(self._results) < TURNS_AHEAD or self._bytes < self._pool.bytes_ahead or self._closed
+            )
+            self._results.append(result)
+            self._bytes += _size(result)
+            self._has_results.notify()
 
     def _take(self) -> Process:
         with contextlib.suppress(IndexError):
@@ -159,7 +234,7 @@ class Decoders:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,  # until it has started
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"},
+            env=os.environ | ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(sys.path)},
             start_new_session=True,  # Ctrl-C is the parent's to handle
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # the same, on Windows
         )
@@ -167,6 +242,7 @@ class Decoders:
         assert process.stderr
         if not (printed := process.stderr.read().decode(errors="replace")).endswith(READY):
             raise internal_error("starting a decoder", printed or f"it ended with status {process.wait()}")
+        process.stderr.close()
         return process
 
     def _run(self, process: Process, job: Job) -> bool:
@@ -183,6 +259,9 @@ class Decoders:
             if isinstance(reply, Absent):
                 self._give_up(job, left, reply)
                 return False
+            if isinstance(reply, Parts):
+                self._replace(job, [{key: job.clips[key] for key in keys} for keys in reply.keys])
+                break
             if isinstance(reply, MixedSpeakers):
                 self._pool.mixed.add(reply.path)
             elif isinstance(reply, Soundprint):
@@ -190,7 +269,7 @@ class Decoders:
                 self._pool.soundprints[reply.key] = reply.letters
             else:
                 del left[reply[0]]
-                self._results.put(reply)
+                self._put(reply)
         return True
 
     def _give_up(self, job: Job, left: dict[str, Clip], failure: Absent) -> None:
@@ -198,9 +277,26 @@ class Decoders:
         is_hopeless = job.is_retry and len(left) == len(job.clips)
         for key in list(left) if is_hopeless else [min(left, key=lambda key: left[key].start)]:
             del left[key]
-            self._results.put((key, failure))
-        if left:
-            self._jobs.appendleft(job._replace(clips=left, is_retry=True))
+            self._put((key, failure))
+        self._replace(job, [left], is_retry=True)
+
+
+def _wanted(jobs: Sequence[Job]) -> set[tuple[str, int | None]]:
+    return {(key, job.frames) for job in jobs for key in job.clips}
+
+
+def _shared(job: Job, turns: int, decoders: int) -> Job:
+    """A video with many of all the `turns` is for several decoders. Sound is not: it can't be sought to the sample."""
+    if job.frames is None or decoders == 1:
+        return job
+    most = max(MIN_PART_TURNS, turns / (PARTS_A_DECODER * decoders))
+    return job._replace(parts=math.ceil(len(job.clips) / most))
+
+
+def _size(result: Decoded | Exception) -> int:
+    decoded = None if isinstance(result, Exception) else result[1]
+    values = decoded.crops if isinstance(decoded, FaceStrip) else decoded
+    return values.nbytes if isinstance(values, np.ndarray) else 0
 
 
 def _receive(process: Process) -> Reply:

@@ -1,6 +1,6 @@
 """Having plans carried out, on this machine or on a cluster."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from fpkd.core.features import Absent
@@ -11,7 +11,7 @@ from fpkd.pipeline.workers.decoding import warn_of_mixed_speakers
 
 if TYPE_CHECKING:
     from fpkd.pipeline.workers.cluster import Cluster
-    from fpkd.pipeline.workers.worker import Devices
+    from fpkd.pipeline.workers.worker import Chunk, Devices
 
 
 class Workers:
@@ -25,18 +25,14 @@ class Workers:
     def fastest_precision(self) -> str:
         return self._workers().fastest_precision()
 
+    def expect(self, groups: Iterable[Mapping[Modality, Plan]]) -> None:
+        """Lets the decoders start on what `compute` will be given, in this order."""
+        for plans in groups:
+            self._workers().expect(_chunk(plans))
+
     def compute(self, plans: Mapping[Modality, Plan]) -> dict[str, Absent]:
         """Fills the stores of plans that share one decoding. Returns the failures that may pass."""
-        from fpkd.pipeline.workers.extractor import Model
-        from fpkd.pipeline.workers.worker import Chunk
-
-        chunk = Chunk(
-            {m: Model(plan.checkpoint, plan.settings, plan.precision) for m, plan in plans.items()},
-            {m: dict(plan.store.fingerprint) for m, plan in plans.items()},
-            next(iter(plans.values())).store.folder.parent.absolute(),
-            {key: source for plan in plans.values() for key, source in plan.todo.items()},
-        )
-        workers = self._workers()
+        chunk, workers = _chunk(plans), self._workers()
         for line in workers.describe():
             self._log.notice(line)
         with self._log.progress(", ".join(plans), len(chunk.sources)) as bar:
@@ -57,3 +53,15 @@ class Workers:
             where = self._scheduler
             self._joined = Cluster(where, self._device, self._log) if where else Devices(self._device)
         return self._joined
+
+
+def _chunk(plans: Mapping[Modality, Plan]) -> "Chunk":
+    from fpkd.pipeline.workers.extractor import Model
+    from fpkd.pipeline.workers.worker import Chunk
+
+    return Chunk(
+        {m: Model(plan.checkpoint, plan.settings, plan.precision) for m, plan in plans.items()},
+        {m: dict(plan.store.fingerprint) for m, plan in plans.items()},
+        next(iter(plans.values())).store.folder.parent.absolute(),
+        {key: source for plan in plans.values() for key, source in plan.todo.items()},
+    )

@@ -13,7 +13,7 @@ import torch
 from fpkd.core.devices import Runtime, choose_device, needing_memory
 from fpkd.core.errors import FpkdError
 from fpkd.core.features import Absent, Feature, if_finite, measured
-from fpkd.core.machine import usable_cores
+from fpkd.core.machine import spare_bytes, usable_cores
 from fpkd.core.modalities import LAYOUTS, Modality
 from fpkd.core.settings import import_class
 from fpkd.core.turns import Clip
@@ -21,9 +21,11 @@ from fpkd.pipeline.encoders import Encoder
 from fpkd.pipeline.encoders.checkpoints import Checkpoint
 from fpkd.pipeline.encoders.prompts import Prompt
 from fpkd.pipeline.presets import ModelSettings, VideoSettings
-from fpkd.pipeline.workers.decoding import DecoderPool, jobs_for
+from fpkd.pipeline.workers.decoding import DecoderPool, Job, jobs_for
 
-MAX_DECODERS = 16
+DECODER_BYTES = 300e6  # of a process that finds faces in 720p video
+BYTES_AHEAD_A_DECODER = 128e6  # about 100 turns' faces, or half an hour of sound
+SHARE_AHEAD = 1 / 8  # of the spare memory, at most, for each of sound and faces
 SHARED_TURNS = 64  # decoded turns that are held while each of several encoders goes over them
 
 
@@ -39,15 +41,14 @@ class Model:
 class Extractor:
     """For modalities that share one decoding. It loads a model on first use, and keeps it and the decoders."""
 
-    def __init__(self, models: dict[Modality, Model], device: str, cores: int | None = None) -> None:
+    def __init__(self, models: dict[Modality, Model], device: str, decoders: DecoderPool | None = None) -> None:
         self.models = models
         self._encoders: dict[Modality, Encoder] = {}
         self._shapes: dict[Modality, tuple[int, ...]] = {}
         self._device = choose_device(device)
-        cores = cores or usable_cores()
-        # On a CPU the encoder needs most of the cores. Beside a GPU, decoding is the slower side.
-        processes = min(cores, torch.get_num_threads()) // 4 if self._device.type == "cpu" else cores - 1
-        self.decoders = DecoderPool(max(1, min(processes, MAX_DECODERS)))
+        self.decoders = decoders or decoders_beside(self._device)
+        if torch.get_num_threads() > usable_cores():  # torch knows nothing of a container's quota
+            torch.set_num_threads(usable_cores())
 
     def encoder(self, modality: Modality) -> Encoder:
         if modality not in self._encoders:
@@ -83,10 +84,8 @@ class Extractor:
         yield from failed
 
     def _decoded(self, sources: Mapping[str, Prompt | Clip]) -> contextlib.AbstractContextManager[Iterable[Any]]:
-        if not (clips := {key: source for key, source in sources.items() if isinstance(source, Clip)}):
-            return contextlib.nullcontext(sources.items())
-        settings = next(iter(self.models.values())).settings
-        return self.decoders.decode(jobs_for(clips, settings.frames if isinstance(settings, VideoSettings) else None))
+        jobs = decoding_jobs(self.models, sources)
+        return self.decoders.decode(jobs) if jobs else contextlib.nullcontext(sources.items())
 
     def _checked(self, modality: Modality, feature: Feature) -> Feature | Absent:
         """A user's own encoder may give any array, or just a list."""
@@ -102,6 +101,26 @@ class Extractor:
                 f"({checkpoint.layout}) or differs from its first turn's ({list(first)})."
             )
         return measured(values, given.mask)
+
+
+def decoders_beside(device: torch.device, sharers: int = 1) -> DecoderPool:
+    """For one of so many devices that share this machine's cores and memory."""
+    cores, spare = usable_cores() // sharers, max(0, spare_bytes()) / sharers
+    size = max(1, min(decoding_cores(device, cores), int(spare / DECODER_BYTES)))
+    return DecoderPool(size, min(size * BYTES_AHEAD_A_DECODER, SHARE_AHEAD * spare))
+
+
+def decoding_cores(device: torch.device, cores: int) -> int:
+    """On a CPU the encoder needs most of the cores. A GPU's mostly waits for the decoders."""
+    return min(cores, torch.get_num_threads()) // 4 if device.type == "cpu" else cores
+
+
+def decoding_jobs(models: Mapping[Modality, Model], sources: Mapping[str, Prompt | Clip]) -> list[Job]:
+    """For models that share one decoding. Prompts need none."""
+    if not (clips := {key: source for key, source in sources.items() if isinstance(source, Clip)}):
+        return []
+    settings = next(iter(models.values())).settings
+    return jobs_for(clips, settings.frames if isinstance(settings, VideoSettings) else None)
 
 
 def load_encoder(model: Model, device: torch.device) -> Encoder:

@@ -14,11 +14,10 @@ from typing import Any
 from fpkd.cache.store import ShardWriter, Store
 from fpkd.core.devices import choose_device, describe_device, fastest_precision
 from fpkd.core.features import Absent
-from fpkd.core.machine import usable_cores
 from fpkd.core.modalities import Modality
 from fpkd.core.turns import Clip
 from fpkd.pipeline.encoders.prompts import Prompt
-from fpkd.pipeline.workers.extractor import Extractor, Model
+from fpkd.pipeline.workers.extractor import Extractor, Model, decoders_beside, decoding_jobs
 
 CHUNK_PROMPTS, CHUNK_CLIPS = 1024, 256  # at most, unless one file has more
 CHUNKS_A_WORKER = 4  # at least, so that all finish at about the same time
@@ -63,9 +62,18 @@ class Outcome:
 class Worker:
     """One device. It keeps its encoders loaded until it is given a chunk for others."""
 
-    def __init__(self, device: str, cores: int | None = None) -> None:
-        self._device, self._cores = device, cores
+    def __init__(self, device: str, sharers: int = 1) -> None:
+        """`sharers` is how many workers share this machine's cores and memory."""
+        self._device = device
         self._held: tuple[Chunk, Extractor, dict[Modality, Store]] | None = None
+        self._decoders = decoders_beside(choose_device(device), sharers)
+        self._soundprints: dict[str, str] = {}
+        self._decoders.soundprints = self._soundprints
+
+    def expect(self, chunk: Chunk) -> None:
+        """Has the decoders work ahead on a chunk. Such chunks are to be filled in the same order."""
+        if jobs := decoding_jobs(chunk.models, chunk.sources):
+            self._decoders.expect(jobs)
 
     def fill(self, chunk: Chunk, advance: Callable[[], object] = lambda: None) -> Outcome:
         """Stores what the cache still lacks of the chunk. `advance` is called for each turn."""
@@ -73,7 +81,6 @@ class Worker:
         todo = {m: {key: source for key, source in chunk.sources.items() if key not in stores[m]} for m in stores}
         waiting = Counter(key for own in todo.values() for key in own)
         outcome = Outcome()
-        extractor.decoders.soundprints = outcome.soundprints
         with contextlib.ExitStack() as stack:
             writers = {modality: stack.enter_context(ShardWriter(store)) for modality, store in stores.items()}
             results = extractor.features({modality: own for modality, own in todo.items() if own})
@@ -85,22 +92,26 @@ class Worker:
                 waiting[key] -= 1
                 if not waiting[key]:
                     advance()
-        outcome.mixed = extractor.decoders.take_mixed()
+        if any(model.settings.input == "audio" for model in chunk.models.values()):
+            outcome.mixed = self._decoders.take_mixed()
+            outcome.soundprints = {key: self._soundprints.pop(key) for key in waiting if key in self._soundprints}
         return outcome
 
-    def close(self) -> None:
-        if self._held:
-            self._held[1].decoders.close()
+    def unload(self) -> None:
         self._held = None
+
+    def close(self) -> None:
+        self.unload()
+        self._decoders.close()
 
     def _ready(self, kind: Chunk) -> tuple[Extractor, dict[Modality, Store]]:
         if self._held and self._held[0] == kind:
             for store in self._held[2].values():
                 store.refresh()
         else:
-            self.close()
+            self.unload()
             stores = {modality: Store(kind.features, own) for modality, own in kind.fingerprints.items()}
-            self._held = kind, Extractor(kind.models, self._device, self._cores), stores
+            self._held = kind, Extractor(kind.models, self._device, self._decoders), stores
         return self._held[1:]
 
 
@@ -114,6 +125,7 @@ class Devices:
     def __init__(self, names: str) -> None:
         """`names` is one device, or several with commas between."""
         self._names = [name.strip() for name in names.split(",")]
+        self._workers = [Worker(name, len(self._names)) for name in self._names]
 
     def describe(self) -> list[str]:
         return [describe_device(name) for name in self._names]
@@ -121,13 +133,25 @@ class Devices:
     def fastest_precision(self) -> str:
         return shared_precision({fastest_precision(choose_device(name)) for name in self._names})
 
+    def expect(self, chunk: Chunk) -> None:
+        """Which of several devices will get which turns is not known yet."""
+        if len(self._workers) == 1:
+            self._workers[0].expect(chunk)
+
     def fill(self, chunk: Chunk, advance: Callable[[int], object]) -> Outcome:
-        if len(self._names) == 1:
-            with contextlib.closing(Worker(self._names[0])) as worker:
-                return worker.fill(chunk, lambda: advance(1))
-        chunks: queue.SimpleQueue[Chunk | None] = queue.SimpleQueue()
-        for part in [*chunk.divided(len(self._names)), *[None] * len(self._names)]:
-            chunks.put(part)
+        try:
+            if len(self._workers) == 1:
+                return self._workers[0].fill(chunk, lambda: advance(1))
+            return self._share(chunk, advance)
+        finally:
+            for worker in self._workers:
+                worker.unload()
+
+    def _share(self, chunk: Chunk, advance: Callable[[int], object]) -> Outcome:
+        parts, count = chunk.divided(len(self._workers)), len(self._workers)
+        later: queue.SimpleQueue[Chunk | None] = queue.SimpleQueue()
+        for part in [*parts[count:], *[None] * count]:
+            later.put(part)
         outcome, stop, lock = Outcome(), threading.Event(), threading.Lock()
 
         def step() -> None:
@@ -136,23 +160,29 @@ class Devices:
             with lock:
                 advance(1)
 
-        def work(name: str) -> None:
-            with contextlib.closing(Worker(name, usable_cores() // len(self._names))) as worker:
-                for part in iter(chunks.get, None):
-                    found = worker.fill(part, step)
-                    with lock:
-                        outcome.add(found)
+        def work(worker: Worker, first: Chunk) -> None:
+            """Its decoders go on to the next part while it encodes the last of one."""
+            worker.expect(first)
+            part: Chunk | None = first
+            while part:
+                if following := later.get():
+                    worker.expect(following)
+                found = worker.fill(part, step)
+                with lock:
+                    outcome.add(found)
+                part = following
 
-        with ThreadPoolExecutor(len(self._names)) as pool:
+        with ThreadPoolExecutor(count) as pool:
             try:
-                for done in as_completed([pool.submit(work, name) for name in self._names]):
+                for done in as_completed([pool.submit(work, *own) for own in zip(self._workers, parts, strict=False)]):
                     done.result()
             finally:
                 stop.set()
         return outcome
 
     def close(self) -> None:
-        """Nothing outlasts a chunk."""
+        for worker in self._workers:
+            worker.close()
 
 
 def shared_precision(fastest: set[str]) -> str:
