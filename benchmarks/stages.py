@@ -1,13 +1,23 @@
 """Each encoder's speed as a share of the device's limit, which is that of one large matrix product."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 
 from fpkd.core.devices import Runtime
+
+
+class Instant:
+    """An encoder that takes no time."""
+
+    def __init__(self, *_: object) -> None:
+        pass
+
+    def encode(self, inputs: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, list[float]]]:
+        return ((key, [0.0]) for key, _ in inputs)
 
 
 def timed(work: Callable[[], object]) -> float:
