@@ -137,6 +137,25 @@ def test_a_long_clip_is_the_mean_of_its_windows(load, model):
     np.testing.assert_allclose(whole, np.mean(windows, axis=0), rtol=2e-3, atol=2e-3)
 
 
+def test_a_batch_of_spectrograms_is_the_librarys_for_each_clip_alone(load):
+    encoder, noise = load("audio", "whisper"), np.random.default_rng(0)
+    sounds = [*inputs("audio"), hum(0.5) / 1000, np.float32(noise.normal(size=4959) * np.linspace(0, 1, 4959) ** 99)]
+    for levels, real, sound in zip(*encoder.spectrograms(sounds), sounds, strict=True):
+        alone = encoder.extractor(sound, sampling_rate=16000, padding=False).input_features[0]
+        np.testing.assert_allclose(levels[:, real[0]], alone, atol=1e-4)
+        assert not levels[:, ~real[0]].any()
+
+
+@pytest.mark.parametrize("do_normalize", [True, False])
+def test_a_waveform_is_scaled_as_the_library_does_it(load, do_normalize):
+    encoder, given, sounds = load("audio", "wav2vec2"), [], [hum() + 0.1, hum(seed=1) / 1000]
+    encoder.extractor.do_normalize = do_normalize
+    encoder.model.register_forward_pre_hook(lambda _, arguments: given.extend(arguments[0]))
+    encoded(encoder, sounds)
+    expected = encoder.extractor(sounds, sampling_rate=16000).input_values
+    np.testing.assert_allclose(torch.stack(given), expected, atol=1e-5)
+
+
 def test_chosen_audio_layers(load):
     every, two = (encoded(load("audio", "whisper", layers=layers), [hum()]) for layers in (None, [-1, 1]))
     np.testing.assert_array_equal(two, every[:, 1:])
