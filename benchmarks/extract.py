@@ -1,7 +1,7 @@
 """`fpkd extract` beside the baselines: in one run, on the same clips, in turns.
 
 python -m benchmarks.extract FOLDER_OF_MP4_CLIPS --turns 34 --rounds 2
-python -m benchmarks.extract FOLDER_OF_MP4_CLIPS --turns 68 --rounds 2 --decoders
+python -m benchmarks.extract FOLDER_OF_MP4_CLIPS --turns 51 --rounds 2 --decoders
 """
 
 import functools
