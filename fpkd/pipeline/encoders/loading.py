@@ -28,6 +28,9 @@ def load_model(checkpoint: Checkpoint, runtime: Runtime, model_class: Any = tran
         if checkpoint.input == "text" or checkpoint.is_transcriber
         else (*UNUSED_WEIGHTS, WHISPERS_DECODER)
     )
+    if runtime.device.type == "cuda":
+        # cuDNN's attention builds a plan for each new shape, which takes longer than a batch. torch's own need none.
+        torch.backends.cuda.enable_cudnn_sdp(False)
     with _ONE_AT_A_TIME, loading(checkpoint):
         model, report = model_class.from_pretrained(
             checkpoint.folder,
