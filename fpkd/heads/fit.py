@@ -21,7 +21,7 @@ from fpkd.heads.run import Role, Run, new_folder, write_predictions
 from fpkd.heads.scoring.published import PaperFigure, paper_figure
 from fpkd.heads.settings import FitSettings, gather_settings
 from fpkd.heads.tasks.task import Outputs, Scores, Task
-from fpkd.heads.training.loop import Trainer, dev_outputs, retrains
+from fpkd.heads.training.loop import dev_outputs, retrains, train_heads
 from fpkd.heads.training.optimiser import schedule
 
 
@@ -153,22 +153,10 @@ def _all_epochs(data: FitData, settings: FitSettings) -> int:
 
 def _train_fold(run: Run, data: FitData, number: int, after_epoch: Callable[[], object]) -> Outputs:
     """Adds the fold's heads to the run, and returns the outputs for its dev turns."""
-    train, dev, _ = data.splits.folds[number - 1]
-
-    def trainer_on(turns: Indices) -> Trainer:
-        return Trainer(data, data.training_set(turns, dev, run.settings), run.settings, number, after_epoch)
-
-    trainer = trainer_on(train)
-    heads = trainer.tuned_heads()
-    on_dev = dev_outputs(run, data, heads)
-    if retrains(data, run.settings):
-        del trainer  # or the features would be in memory twice
-        trainer = trainer_on(np.union1d(train, dev))
-        heads = trainer.retrained_heads(heads)
-    for head in heads:
-        head.record.causal = trainer.is_causal(head)
+    tuned, final = train_heads(data, run.settings, number, after_epoch)
+    for head in final:
         run.add(head)
-    return on_dev
+    return dev_outputs(run, data, tuned)
 
 
 def _to_predict(data: FitData) -> dict[int, Indices]:

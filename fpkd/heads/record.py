@@ -32,6 +32,7 @@ class HeadRecord:
     seed: int
     weights: str  # a file in the run
     classes: list[str]  # those that its training turns had, in the order of its outputs
+    bases: str | None = None  # a file in the run, where the head sees projected features
     temperature: float = 1.0
     calibration: Calibration = field(default_factory=dict)
     tuned: dict[str, Any] = field(default_factory=dict)  # the small values that its `after_training` set

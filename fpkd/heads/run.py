@@ -106,9 +106,12 @@ class Run:
 
     def add(self, head: TrainedHead) -> None:
         (self.folder / WEIGHTS).mkdir(exist_ok=True)
-        (self.folder / head.record.weights).write_bytes(
-            head.to_bytes()
-        )  # the library's own files are for their owner alone
+        # The library's own files are for their owner alone.
+        (self.folder / head.record.weights).write_bytes(head.to_bytes())
+        if any(scaler.basis is not None for scaler in head.scalers.values()):
+            head.record.bases = f"{WEIGHTS}/fold{head.record.fold}-bases.safetensors"
+            if not (path := self.folder / head.record.bases).exists():
+                path.write_bytes(head.bases_to_bytes())
         self.record.heads.append(head.record)
         self.record.causal &= head.record.causal
 
@@ -128,7 +131,7 @@ class Run:
             if asked is not None and asked not in (known := sorted({getattr(record, name) for record in records})):
                 raise FpkdError(f"{self.folder} has no {name} {asked}. Choose from: {', '.join(map(str, known))}.")
             records = [record for record in records if asked in (None, getattr(record, name))]
-        return self.holding([self._load(record) for record in records])
+        return self.holding(self._load(records))
 
     def predict(
         self,
@@ -172,11 +175,13 @@ class Run:
             {name: total / votes.sum(0).clip(1)[..., None] for name, total in weights.items()},
         )
 
-    def _load(self, record: HeadRecord) -> TrainedHead:
+    def _load(self, records: Sequence[HeadRecord]) -> list[TrainedHead]:
         from fpkd.core.devices import choose_device
-        from fpkd.heads.trained import TrainedHead
+        from fpkd.heads.trained import TrainedHead, load_bases
 
-        return TrainedHead.load(self.folder / record.weights, record, self.record, choose_device(self.device))
+        bases = {name: load_bases(self.folder / name) if name else {} for name in {own.bases for own in records}}
+        device = choose_device(self.device)
+        return [TrainedHead.load(self.folder / r.weights, r, self.record, bases[r.bases], device) for r in records]
 
 
 def weights_name(fold: int, seed: int) -> str:

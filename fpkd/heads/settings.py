@@ -61,6 +61,7 @@ class FitSettings(Settings):
     label_map: Annotated[dict[str, str], BeforeValidator(parse_label_map)] = Field(default_factory=dict)
 
     width: int = Field(256, ge=1)
+    components: int = Field(384, ge=0)  # principal ones, that the default head sees of a wide feature; 0 for all of it
     attention_heads: int = Field(4, ge=1)
     context: int = Field(64, ge=0)  # earlier turns that a turn attends to
     later_turns: bool = False  # and as many later ones

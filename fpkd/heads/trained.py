@@ -23,6 +23,7 @@ from fpkd.heads.models.interface import Output, Shape, Shapes, checked_output
 from fpkd.heads.record import HeadRecord, Record
 from fpkd.heads.tasks.task import Outputs, Task
 
+SCALER_PARTS = ("mean", "scale")  # the bases are large, and are stored once for all of a fold's heads
 MAX_RECORDED = 64  # numbers; a larger result of `after_training` is in the weights alone
 
 
@@ -34,10 +35,15 @@ class TrainedHead:
     tuned: dict[str, torch.Tensor] = field(default_factory=dict)
 
     @classmethod
-    def load(cls, path: Path, record: HeadRecord, run: Record, device: torch.device) -> Self:
+    def load(
+        cls, path: Path, record: HeadRecord, run: Record, bases: Mapping[Modality, torch.Tensor], device: torch.device
+    ) -> Self:
         try:
             tensors = load_file(path)
-            scalers = {m: Scaler(*(tensors.pop(f"scaler.{m}.{part}") for part in Scaler._fields)) for m in run.features}
+            scalers = {
+                m: Scaler(*(tensors.pop(f"scaler.{m}.{part}") for part in SCALER_PARTS), bases.get(m))
+                for m in run.features
+            }
             slots = [INPUTS] if (run.format, run.settings.head) == (1, "fpkd") else []
             with torch.random.fork_rng([]):
                 module = head_class(run.settings.head)(
@@ -52,8 +58,11 @@ class TrainedHead:
         # Copies, because a user's head may tie weights or hold them as views.
         tensors = {f"head.{key}": value.cpu().contiguous().clone() for key, value in self.module.state_dict().items()}
         for modality, scaler in self.scalers.items():
-            tensors |= {f"scaler.{modality}.{part}": value for part, value in scaler._asdict().items()}
+            tensors |= {f"scaler.{modality}.{part}": getattr(scaler, part) for part in SCALER_PARTS}
         return save(tensors)
+
+    def bases_to_bytes(self) -> bytes:
+        return save({m: scaler.basis.half() for m, scaler in self.scalers.items() if scaler.basis is not None})
 
     def tune(self, state: Mapping[str, torch.Tensor]) -> None:
         """Sets those parameters and buffers."""
@@ -86,4 +95,11 @@ class TrainedHead:
 
 
 def shapes_of(scalers: Mapping[Modality, Scaler], origins: Mapping[Modality, Origin]) -> Shapes:
-    return {modality: Shape.of(scaler.mean.shape, origins[modality]) for modality, scaler in scalers.items()}
+    return {m: Shape.of(own.shape(origins[m].layout), origins[m], own.mean.numel()) for m, own in scalers.items()}
+
+
+def load_bases(path: Path) -> dict[Modality, torch.Tensor]:
+    try:
+        return {modality: basis.float() for modality, basis in load_file(path).items()}
+    except (SafetensorError, OSError) as error:
+        raise FpkdError(f"Can't load {path}: {error}") from error

@@ -39,7 +39,8 @@ class Batch:
         return {modality: half.float() for modality, half in self.float16.items()}
 
     def present(self, modality: Modality) -> torch.Tensor:
-        return self.masks[modality].view(len(self.turns), -1).any(1)
+        mask = self.masks[modality]
+        return mask if mask.ndim == 1 else mask.any(1)
 
     def joined(self) -> torch.Tensor:
         """`[n, width]`: every modality's values end to end, with tokens averaged over their frames."""
@@ -54,6 +55,10 @@ class Batch:
     def _over_frames(self, modality: Modality) -> torch.Tensor:
         values, mask = self.values[modality], self.masks[modality]
         return values if mask.ndim == 1 else values.sum(1) / mask.sum(1).clamp_min(1)[:, None, None]
+
+    @property
+    def has_context(self) -> bool:
+        return len(self.lengths) < len(self.turns)
 
     @functools.cached_property
     def distance(self) -> torch.Tensor:
@@ -86,7 +91,14 @@ class Dialogues:
         by_dialogue = defaultdict(list)
         for place, turn in enumerate(turns):
             by_dialogue[turn.dialogue].append(place)
-        self._dialogues = [np.array(places) for places in by_dialogue.values()]
+        earlier, later = self._window
+        step = PASSAGE_TURNS if earlier else 1  # with no context, not even a recurrent head gets any
+        self._all, self._passage_of = list[Passage](), np.zeros(len(turns), np.intp)
+        for dialogue in map(np.array, by_dialogue.values()):
+            for start in range(0, len(dialogue), step):
+                span = np.arange(max(0, start - earlier), min(len(dialogue), start + step + later))
+                self._passage_of[dialogue[start : start + step]] = len(self._all)
+                self._all.append(Passage(dialogue[span], (span >= start) & (span < start + step)))
         numbers: dict[str, int] = {}
         self._speakers = torch.tensor([numbers.setdefault(turn.speaker, len(numbers)) for turn in turns])
 
@@ -97,16 +109,8 @@ class Dialogues:
         """Each of `targets` is a target in exactly one. The cuts are the same whichever turns are asked for."""
         wanted = np.zeros(len(self), bool)
         wanted[targets] = True
-        earlier, later = self._window
-        step = PASSAGE_TURNS if earlier else 1  # with no context, not even a recurrent head gets any
-        passages = []
-        for dialogue in self._dialogues:
-            for start in range(0, len(dialogue), step):
-                if wanted[dialogue[start : start + step]].any():
-                    span = np.arange(max(0, start - earlier), min(len(dialogue), start + step + later))
-                    is_own = (span >= start) & (span < start + step)
-                    passages.append(Passage(dialogue[span], wanted[dialogue[span]] & is_own))
-        return passages
+        numbers = np.unique(self._passage_of[targets]).tolist()
+        return [Passage(turns, wanted[turns] & is_own) for turns, is_own in map(self._all.__getitem__, numbers)]
 
     def batches(self, targets: Indices) -> Iterator[Batch]:
         """For prediction."""

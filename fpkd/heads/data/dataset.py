@@ -2,8 +2,9 @@
 
 import functools
 import itertools
-from collections.abc import Iterable
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +24,16 @@ from fpkd.core.modalities import Modality, describe_empty_cells
 from fpkd.core.turns import Indices, Turn
 from fpkd.heads.data.batches import Dialogues, Reader
 from fpkd.heads.data.labels import Truth
-from fpkd.heads.data.scaling import Scaler, fit_scaler, standardised, standardised_in_place
+from fpkd.heads.data.projection import projected_width
+from fpkd.heads.data.scaling import (
+    Scaler,
+    fit_projecting_scaler,
+    fit_scaler,
+    input_shape,
+    standardised,
+    standardised_in_chunks,
+    standardised_in_place,
+)
 from fpkd.heads.data.splits import Dataset, Splits, divide
 from fpkd.heads.data.targets import read_target
 from fpkd.heads.models import head_class, require_task
@@ -33,10 +43,8 @@ from fpkd.heads.tasks.task import Task
 
 
 class TrainingSet(NamedTuple):
-    """The features as they look to a head that learns from `turns`."""
+    """A fold's train and dev dialogues, as they look to a head that is scaled by train."""
 
-    turns: Indices
-    known: Indices  # the task's names that they have, so a class that only test has adds no weight to the head
     scalers: dict[Modality, Scaler]
     dialogues: Dialogues
 
@@ -52,31 +60,47 @@ class FitData:
     contents: list[Content]
     modalities: tuple[Modality, ...]
     streamed: list[Modality]  # read for each batch, as they do not fit in memory
+    widths: dict[Modality, int]  # of those that are projected
     device: torch.device
+    has_room: bool  # for every fold's features at once
+    kept: dict[tuple[int, Modality], tuple[Scaler, Reader]] | None = None
 
     @property
     def index(self) -> Index:
         return self.extraction.index
 
-    def training_set(self, turns: Indices, dev: Indices, settings: FitSettings) -> TrainingSet:
-        """It holds the dialogues of `turns` and of `dev`, and no others."""
-        dialogues = {self.turns[turn].dialogue for turn in (*turns, *dev)}
+    def keeping(self) -> "FitData":
+        """For many fits, which then share the reading, scaling and projecting."""
+        return replace(self, kept={}) if self.has_room else self
+
+    def training_set(self, fold: int, settings: FitSettings) -> TrainingSet:
+        """Folds count from 1."""
+        train, dev, _ = self.splits.folds[fold - 1]
+        dialogues = {self.turns[turn].dialogue for turn in (*train, *dev)}
         held = np.flatnonzero([turn.dialogue in dialogues for turn in self.turns])
-        scalers, readers = {}, {}
+        kept, scalers, readers = {} if self.kept is None else self.kept, {}, {}
         for modality in self.modalities:
-            scalers[modality], readers[modality] = self._standardised(modality, turns, held)
-        known = np.flatnonzero(self.task.has(self.truth[turns]).any(0))
-        return TrainingSet(turns, known, scalers, Dialogues(self.turns, readers, settings, self.device))
+            if (fold, modality) not in kept:
+                kept[fold, modality] = self._standardised(modality, train, held)
+            scalers[modality], readers[modality] = kept[fold, modality]
+        return TrainingSet(scalers, Dialogues(self.turns, readers, settings, self.device))
 
     def _standardised(self, modality: Modality, turns: Indices, held: Indices) -> tuple[Scaler, Reader]:
         """The features are read afresh and scaled where they lie, so they are in memory only once."""
         origin, read = self.index.columns[modality], functools.partial(self.extraction.features, modality)
+        scaler = None
+        if width := self.widths.get(modality):
+            scaler = fit_projecting_scaler(origin, read, turns[self.extraction.present(modality)[turns]], width)
         if modality in self.streamed:
-            scaler = fit_scaler(origin, read, turns)
-            return scaler, lambda wanted: standardised(origin, scaler, read(wanted))
-        features = read(held)
-        scaler = fit_scaler(origin, features.rows, np.searchsorted(held, turns))
-        values, mask = standardised_in_place(origin, scaler, features)
+            return (own := scaler or fit_scaler(origin, read, turns)), lambda some: standardised(
+                origin, own, read(some)
+            )
+        if scaler:
+            values, mask = standardised_in_chunks(origin, scaler, read, held)
+        else:
+            features = read(held)
+            scaler = fit_scaler(origin, features.rows, np.searchsorted(held, turns))
+            values, mask = standardised_in_place(origin, scaler, features)
         if self.device.type == "cuda" and values.nbytes < torch.cuda.mem_get_info(self.device)[0] / 2:
             values, mask = values.to(self.device), mask.to(self.device)
 
@@ -151,8 +175,14 @@ def open_data(
         )
     _check_learnable(splits, task, truth, log)
     modalities = _usable(extraction, settings, splits, log)
-    streamed = _to_stream(extraction, modalities, settings, log)
-    return FitData(extraction, task, truth, turns, left_out, splits, contents, modalities, streamed, where)
+    widths = _projected_widths(extraction, modalities, settings)
+    sizes = {modality: _size(extraction, modality, widths.get(modality)) for modality in modalities}
+    room = spare_bytes() if settings.memory_gb is None else settings.memory_gb * 1e9
+    streamed = _to_stream(sizes, room, log)
+    has_room = len(splits.folds) == 1 or len(splits.folds) * sum(sizes.values()) <= room
+    return FitData(
+        extraction, task, truth, turns, left_out, splits, contents, modalities, streamed, widths, where, has_room
+    )
 
 
 def _check_learnable(splits: Splits, task: Task, truth: Truth, log: Log) -> None:
@@ -190,12 +220,27 @@ def _usable(extraction: Extraction, settings: FitSettings, splits: Splits, log: 
     return tuple(modalities)
 
 
-def _to_stream(
-    extraction: Extraction, modalities: Iterable[Modality], settings: FitSettings, log: Log
-) -> list[Modality]:
+def _projected_widths(
+    extraction: Extraction, modalities: Iterable[Modality], settings: FitSettings
+) -> dict[Modality, int]:
+    widths = {}
+    for modality in modalities if vars(head_class(settings.head)).get("takes_components") else ():
+        layout = extraction.column(modality).layout
+        shape = input_shape(layout, extraction.features(modality, np.arange(1)))
+        if width := projected_width(shape, settings.components, is_tokens=layout == "tokens"):
+            widths[modality] = width
+    return widths
+
+
+def _size(extraction: Extraction, modality: Modality, width: int | None) -> int:
+    """In bytes, as it is held."""
+    values = extraction.features(modality, np.arange(1)).values
+    parts = math.prod(values.shape[:3]) if extraction.column(modality).layout == "tokens" else 1
+    return len(extraction.turns) * (2 * parts * width if width else values.nbytes)
+
+
+def _to_stream(sizes: Mapping[Modality, int], room: float, log: Log) -> list[Modality]:
     """The largest, until the rest fit in memory."""
-    sizes = {m: len(extraction.turns) * extraction.features(m, np.arange(1)).values.nbytes for m in modalities}
-    room = spare_bytes() if settings.memory_gb is None else settings.memory_gb * 1e9
     streamed = [m for m, size in sizes.items() if sum(other for other in sizes.values() if other <= size) > room]
     if streamed:
         log.notice(

@@ -9,6 +9,7 @@ import torch
 from fpkd.core.features import Features
 from fpkd.core.modalities import Layout, Origin
 from fpkd.core.turns import Indices
+from fpkd.heads.data.projection import SAMPLE_TURNS, fit_basis, project
 
 CHUNK_TURNS = 128  # in float32 at a time
 MIN_SD_SHARE = 0.05  # of an embedding's mean standard deviation, so that a dimension that barely varies is not blown up
@@ -19,6 +20,13 @@ MAX_DEVIATIONS = 10
 class Scaler(NamedTuple):
     mean: torch.Tensor  # [width], [layers, width] or [regions, width]
     scale: torch.Tensor
+    basis: torch.Tensor | None = None  # where the standardised feature is projected
+
+    def shape(self, layout: Layout) -> torch.Size:
+        """Of a turn's result, or for tokens a frame's."""
+        if self.basis is None:
+            return self.mean.shape
+        return self.basis.shape[::2] if layout == "tokens" else self.basis.shape[2:]
 
 
 def fit_scaler(origin: Origin, read: Callable[[Indices], Features], turns: Indices) -> Scaler:
@@ -41,16 +49,40 @@ def fit_scaler(origin: Origin, read: Callable[[Indices], Features], turns: Indic
     return Scaler(mean.float(), (1 / sd.clamp_min(max(MIN_SD_SHARE * float(sd.mean()), 1e-3))).float())
 
 
+def fit_projecting_scaler(origin: Origin, read: Callable[[Indices], Features], turns: Indices, width: int) -> Scaler:
+    """From an even sample of `turns`, which must all have the feature."""
+    sample = read(turns[np.unique(np.linspace(0, len(turns) - 1, SAMPLE_TURNS).round().astype(np.intp))])
+    scaler = fit_scaler(origin, sample.rows, np.arange(len(sample.values)))
+    values, mask = standardised_in_place(origin, scaler, sample)
+    return scaler._replace(basis=fit_basis(values[mask], width, is_tokens=origin.layout == "tokens"))
+
+
 def standardised(origin: Origin, scaler: Scaler, features: Features) -> tuple[torch.Tensor, torch.Tensor]:
     """Values in float16, and their mask: `[turns, frames]` for tokens, or else `[turns]`.
 
     What is absent or empty is zero, which is the training turns' mean.
     """
+    if scaler.basis is not None and not (present := features.present).all():  # the absent need no projecting
+        values, mask = all_absent(origin, scaler, len(present), features.mask.shape[1])
+        if present.any():
+            values[present], mask[present] = standardised(origin, scaler, features.rows(np.flatnonzero(present)))
+        return values, mask
     values, mask = _as_heads_see(origin.layout, features)
     values = values.to(torch.float32, copy=True).sub_(scaler.mean).mul_(scaler.scale)
-    values = (values.nan_to_num_() if origin.is_measures else values).clamp_(-MAX_DEVIATIONS, MAX_DEVIATIONS).half()
+    values = (values.nan_to_num_() if origin.is_measures else values).clamp_(-MAX_DEVIATIONS, MAX_DEVIATIONS)
+    if scaler.basis is not None:
+        values = project(values, scaler.basis, is_tokens=origin.layout == "tokens")
+    values = values.to(torch.float16, memory_format=torch.contiguous_format)
     values.numpy()[~mask.numpy()] = 0
     return values, mask
+
+
+def standardised_in_chunks(
+    origin: Origin, scaler: Scaler, read: Callable[[Indices], Features], turns: Indices
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """For a scaler that projects: the whole features are never in memory."""
+    values, masks = zip(*(standardised(origin, scaler, read(chunk)) for chunk in _chunks(turns)), strict=True)
+    return torch.cat(values), torch.cat(masks)
 
 
 def standardised_in_place(origin: Origin, scaler: Scaler, features: Features) -> tuple[torch.Tensor, torch.Tensor]:
@@ -65,9 +97,13 @@ def standardised_in_place(origin: Origin, scaler: Scaler, features: Features) ->
     return values, torch.cat(masks)
 
 
-def all_absent(origin: Origin, scaler: Scaler, turns: int) -> tuple[torch.Tensor, torch.Tensor]:
-    mask = torch.zeros((turns, 1) if origin.layout == "tokens" else turns, dtype=torch.bool)
-    return torch.zeros(*mask.shape, *scaler.mean.shape, dtype=torch.float16), mask
+def all_absent(origin: Origin, scaler: Scaler, turns: int, frames: int = 1) -> tuple[torch.Tensor, torch.Tensor]:
+    mask = torch.zeros((turns, frames) if origin.layout == "tokens" else turns, dtype=torch.bool)
+    return torch.zeros(*mask.shape, *scaler.shape(origin.layout), dtype=torch.float16), mask
+
+
+def input_shape(layout: Layout, features: Features) -> torch.Size:
+    return _as_heads_see(layout, features)[0].shape[2 if layout == "tokens" else 1 :]
 
 
 def _chunks(turns: Indices) -> list[Indices]:

@@ -62,7 +62,7 @@ def ablate(
 ) -> AblationResult:
     """Takes the arguments of `fit`, and makes one run a row. The first has everything that the cache offers."""
     settings, log = gather_settings(config, overrides), Log(quiet=quiet)
-    data = open_data(cache, dataset, encoders, settings, device, log)
+    data = open_data(cache, dataset, encoders, settings, device, log).keeping()
     variants = list(_variants(data, settings))
     with new_folder(out, f"{data.index.dataset}-ablate") as folder:
         fits: dict[str, FitResult] = {}

@@ -1,8 +1,7 @@
 """`fpkd sweep`: search the settings with Optuna, on dev alone."""
 
 import contextlib
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -19,12 +18,12 @@ from fpkd.cache.joined import Datasets
 from fpkd.core.errors import FpkdError, require_choice
 from fpkd.core.files import digest
 from fpkd.core.log import Log, counted
-from fpkd.heads.data.dataset import FitData, TrainingSet, open_data
+from fpkd.heads.data.dataset import FitData, open_data
 from fpkd.heads.models import head_class, unused_settings
 from fpkd.heads.record import Record
 from fpkd.heads.run import RUNS, Run
 from fpkd.heads.settings import FitSettings, gather_settings, own_settings, write_settings
-from fpkd.heads.training.loop import DivergedError, Trainer, dev_outputs
+from fpkd.heads.training.loop import DivergedError, dev_outputs, train_heads
 
 JOURNAL = "study.jsonl"
 DIVERGED = -1e30  # as a trial's value
@@ -76,15 +75,10 @@ def sweep(
     if trials < 1:
         raise FpkdError(f"--trials must be 1 or more, not {trials}.")
     settings, log = gather_settings(config, overrides), Log(quiet=quiet)
-    data = open_data(cache, dataset, encoders, settings, device, log)
+    data = open_data(cache, dataset, encoders, settings, device, log).keeping()
     space = _space(data, settings)
     if len(data.splits.folds) > 1:
         log.notice("One fold's dev turns are another's test turns, so later fold scores are development figures.")
-
-    @functools.lru_cache(1 if len(data.splits.folds) == 1 else 0)  # two would hold the features twice
-    def training_set(fold: int) -> TrainingSet:
-        train, dev, _ = data.splits.folds[fold - 1]
-        return data.training_set(train, dev, settings)
 
     record = data.record(settings)
     name = _study_name(data, record, settings)
@@ -99,7 +93,7 @@ def sweep(
                 study.sampler = optuna.samplers.TPESampler(seed=number)  # so that a resumed sweep goes the same way
                 trial = study.ask(space)
                 tried = record.model_copy(update={"settings": record.settings.changed(trial.params)})
-                study.tell(trial, _dev_score(Run(folder, tried, str(data.device)), data, training_set))
+                study.tell(trial, _dev_score(Run(folder, tried, str(data.device)), data))
                 bar.update()
         done = sorted(enumerate(_done(study), 1), key=lambda pair: -pair[1].values[0])
 
@@ -174,11 +168,11 @@ def _done(study: optuna.Study) -> list[FrozenTrial]:
     return study.get_trials(states=[TrialState.COMPLETE])
 
 
-def _dev_score(run: Run, data: FitData, training_set: Callable[[int], TrainingSet]) -> float:
+def _dev_score(run: Run, data: FitData) -> float:
     """Higher is better."""
     try:
         by_fold = [
-            dev_outputs(run, data, Trainer(data, training_set(fold), run.settings, fold).tuned_heads())
+            dev_outputs(run, data, train_heads(data, run.settings, fold, tuned_only=True)[0])
             for fold in range(1, len(data.splits.folds) + 1)
         ]
     except DivergedError:

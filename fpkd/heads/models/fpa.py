@@ -12,9 +12,9 @@ class FacialPerceptionAttention(nn.Module):
     """One softmax over every region of every frame. A token's score is `gain * query[region] . token +
     bias[region]`, where the fixed gain evens out how fast narrow and wide tokens move it."""
 
-    def __init__(self, regions: int, width: int) -> None:
+    def __init__(self, regions: int, width: int, reduction: float = 1.0) -> None:
         super().__init__()
-        self.gain = math.sqrt(USUAL_WIDTH / width)
+        self.gain = math.sqrt(USUAL_WIDTH / width * reduction)
         # At zero, attention starts out as the plain mean.
         self.query = nn.Parameter(torch.zeros(regions, width))
         self.bias = nn.Parameter(torch.zeros(regions))

@@ -13,7 +13,7 @@ from fpkd.core.modalities import Modality
 from fpkd.heads.data.batches import Batch
 from fpkd.heads.models.fusion import DialogueAttention, ModalityAttention, TurnBias, visibility
 from fpkd.heads.models.interface import Output, Shapes, StudentOutput
-from fpkd.heads.models.layers import Adapter, Dropout, Readout, Seeded
+from fpkd.heads.models.layers import Adapter, Dropout, Readout, Seeded, on_rows
 from fpkd.heads.settings import FitSettings
 from fpkd.heads.tasks import TASKS
 from fpkd.heads.training.calibration import fit_trust
@@ -75,10 +75,14 @@ class FpkdNet(Seeded):
         students, has_features = {}, len(self.to_teacher) and (self.FUSES_FEATURES or torch.is_grad_enabled())
         for modality in self.students:
             vector, key = adapted.vectors[modality], _key(modality)
-            feature = self.to_teacher[key](vector) if has_features else None
+            feature = self._feature(batch, key, vector) if has_features else None
             students[modality] = StudentOutput(self.student_classifiers[key](vector), feature)
         fusion, vectors = self.fuse(batch, adapted.vectors, students)
         return Output(self.classifier(torch.cat([fusion, *vectors.values()], dim=1)), students, adapted.attention)
+
+    def _feature(self, batch: Batch, key: str, vector: torch.Tensor) -> torch.Tensor:
+        needed = batch.is_target | self.FUSES_FEATURES
+        return on_rows(needed, lambda rows: self.to_teacher[key](vector[rows]))
 
     def fuse(
         self, batch: Batch, vectors: Vectors, students: dict[Modality, StudentOutput]
@@ -128,6 +132,7 @@ class FpkdHead(FpkdNet):
     """Adds the teacher's adapter, attention over a turn's modalities, turn order, modality dropout and trust."""
 
     FUSES_FEATURES = False
+    takes_components = True
     trains_in_threads = True
     unused_settings = ()
     trust: torch.Tensor  # by slot: 1 in training, and lowered afterwards where dev shows that to be better
@@ -178,7 +183,11 @@ class FpkdHead(FpkdNet):
         vectors = self.filled(vectors, shares)
         # With the teacher alone this is the paper's Q and V. With more, earlier turns' voices and faces count too.
         own = self.own(torch.stack(list(vectors.values()), dim=1), shares)
-        context = self.attention(own, [vectors[modality] for modality in self.weak], self.bias(batch))
+        weak = [vectors[modality] for modality in self.weak]
+        context = on_rows(
+            batch.is_target,
+            lambda rows: self.attention(own, weak, self.bias(batch, rows) if batch.has_context else None, rows),
+        )
         return own + self.dropout(context), vectors
 
 

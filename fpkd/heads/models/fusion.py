@@ -7,6 +7,9 @@ import torch
 from torch import nn
 
 from fpkd.heads.data.batches import Batch
+from fpkd.heads.models.layers import Rows
+
+ALL = slice(None)
 
 
 class DialogueAttention(nn.Module):
@@ -25,8 +28,13 @@ class DialogueAttention(nn.Module):
         self.value = nn.Linear(strong_width, width, bias=False)
         self.out = nn.Linear(width, width, bias=False)
 
-    def forward(self, strong: torch.Tensor, weak: list[torch.Tensor], bias: torch.Tensor) -> torch.Tensor:
-        """`bias`, `[heads or 1, turns, turns]`, is added to the scores, and is minus infinity for a hidden turn."""
+    def forward(
+        self, strong: torch.Tensor, weak: list[torch.Tensor], bias: torch.Tensor | None, rows: Rows = ALL
+    ) -> torch.Tensor:
+        """`bias`, `[heads or 1, rows, turns]`, is added to the scores, and is minus infinity for a hidden turn. With
+        none, each turn sees itself alone."""
+        if bias is None:
+            return torch.as_tensor(self.out(self.value(strong[rows])))
 
         def by_head(part: torch.Tensor) -> Any:
             """`[heads, turns, width / heads]`"""
@@ -34,14 +42,14 @@ class DialogueAttention(nn.Module):
 
         scores = bias
         if weak:
-            query, key = by_head(self.query(strong)), by_head(self.key(torch.cat(weak, dim=1)))
+            query, key = by_head(self.query(strong[rows])), by_head(self.key(torch.cat(weak, dim=1)))
             scores = query @ key.transpose(1, 2) / math.sqrt(query.shape[-1]) + bias
         fused: torch.Tensor = self.out((scores.softmax(-1) @ by_head(self.value(strong))).transpose(0, 1).flatten(1))
         return fused
 
 
-def visibility(batch: Batch) -> torch.Tensor:
-    return torch.where(batch.visible, 0.0, -math.inf)[None]
+def visibility(batch: Batch, rows: Rows = ALL) -> torch.Tensor:
+    return torch.where(batch.visible[rows], 0.0, -math.inf)[None]
 
 
 class TurnBias(nn.Module):
@@ -57,12 +65,12 @@ class TurnBias(nn.Module):
         super().__init__()
         self.change = nn.Parameter(torch.zeros(heads, len(self.PACES)))
 
-    def forward(self, batch: Batch) -> torch.Tensor:
+    def forward(self, batch: Batch, rows: Rows) -> torch.Tensor:
         starts = self.change.new_tensor([self.STARTS[head % len(self.STARTS)] for head in range(len(self.change))])
-        distance, same_speaker = batch.distance.abs(), batch.speakers[:, None] == batch.speakers
+        distance, same_speaker = batch.distance[rows].abs(), batch.speakers[rows][:, None] == batch.speakers
         facts = torch.stack([distance == 0, distance == 1, same_speaker, distance.log1p(), distance])
         weights = starts + self.change * self.change.new_tensor(self.PACES)
-        return torch.einsum("hf,fqk->hqk", weights, facts) + visibility(batch)
+        return torch.einsum("hf,fqk->hqk", weights, facts) + visibility(batch, rows)
 
 
 class ModalityAttention(nn.Module):

@@ -3,6 +3,7 @@
 It needs only `forward(batch)`. docs/own-heads.md describes `training_loss`, `after_training` and the other options.
 """
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
@@ -20,11 +21,13 @@ class Shape(tuple[int, ...]):
 
     layout: Layout = "vector"
     is_measures = False
+    reduction = 1.0  # how many times more numbers it had before it was projected
 
     @classmethod
-    def of(cls, sizes: Iterable[int], origin: Origin) -> Self:
+    def of(cls, sizes: Iterable[int], origin: Origin, inputs: int | None = None) -> Self:
         shape = cls(sizes)
         shape.layout, shape.is_measures = origin.layout, origin.is_measures
+        shape.reduction = inputs / math.prod(shape) if inputs else 1.0
         return shape
 
 

@@ -1,7 +1,7 @@
 """The layers that heads share: dropout, and the step from cached features to one vector a turn."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import torch
 from torch import nn
@@ -11,12 +11,24 @@ from fpkd.heads.models.interface import Shape
 from fpkd.heads.settings import FitSettings
 
 USUAL_INPUTS = 1000
+MOST_ROWS = 0.75
+BYTE_MEAN, BYTE_SD = 127.5, 256 / math.sqrt(12)
+
+Rows = torch.Tensor | slice
 
 
 class Seeded(nn.Module):
     """Draws from `generator`, so that heads can train at the same time. With none, it draws from torch's own."""
 
     generator: torch.Generator | None = None
+
+    def bytes_like(self, values: torch.Tensor) -> torch.Tensor:
+        words = torch.empty(values.numel() // 8 + 1, dtype=torch.int64, device=values.device)
+        return (
+            words.random_(-(2**63), None, generator=self.generator)
+            .view(torch.uint8)[: values.numel()]
+            .view(values.shape)
+        )
 
 
 class Dropout(Seeded):
@@ -29,11 +41,27 @@ class Dropout(Seeded):
     def forward(self, values: torch.Tensor) -> torch.Tensor:
         if not self.training or not self.threshold:
             return values
-        words = torch.empty(values.numel() // 8 + 1, dtype=torch.int64, device=values.device)
-        words.random_(-(2**63), None, generator=self.generator)
-        kept = words.view(torch.uint8)[: values.numel()].view(values.shape).ge_(self.threshold)  # quicker than booleans
+        kept = self.bytes_like(values).ge_(self.threshold)  # quicker than booleans
         factors = kept.to(values.dtype).mul_(256 / (256 - self.threshold))
         return values * factors if values.requires_grad else factors.mul_(values)
+
+
+class ProjectedInputLayer(nn.Linear, Seeded):
+    """Learns as an `InputLayer` over the whole feature would. Dropout there is even noise here."""
+
+    def __init__(self, shape: Shape, outputs: int, settings: FitSettings) -> None:
+        super().__init__(math.prod(shape), outputs)
+        self.reduction, share = shape.reduction, settings.input_dropout
+        self.gain = min(1.0, math.sqrt(USUAL_INPUTS / (self.in_features * self.reduction)))
+        self.noise = math.sqrt(share / (1 - share) / self.reduction)
+        with torch.no_grad():
+            self.weight /= self.reduction
+            self.bias /= math.sqrt(self.reduction)
+
+    def forward(self, values: torch.Tensor) -> torch.Tensor:
+        if self.training and self.noise:
+            values = values.add(self.bytes_like(values).float().sub_(BYTE_MEAN), alpha=self.noise / BYTE_SD)
+        return torch.addmm(self.bias, values, self.weight.T, beta=self.gain, alpha=self.gain * self.reduction)
 
 
 class InputLayer(nn.Linear):
@@ -83,8 +111,14 @@ class Adapter(nn.Module):
 
     def __init__(self, shape: Shape, settings: FitSettings) -> None:
         super().__init__()
-        self.fpa = FacialPerceptionAttention(*shape).requires_grad_(settings.fpa) if shape.layout == "tokens" else None
-        self.layer = InputLayer([shape], settings.width, settings)
+        self.fpa = None
+        if shape.layout == "tokens":
+            self.fpa = FacialPerceptionAttention(shape[0], shape[1], shape.reduction).requires_grad_(settings.fpa)
+        self.layer = (
+            ProjectedInputLayer(shape, settings.width, settings)
+            if shape.reduction > 1
+            else InputLayer([shape], settings.width, settings)
+        )
 
     def forward(self, values: torch.Tensor, mask: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
         """`[turns, width]`, and FPA's weights for tokens."""
@@ -92,4 +126,16 @@ class Adapter(nn.Module):
         if self.fpa:
             shares, weights = self.fpa(values, mask)
             values = shares * shares.shape[1]  # under even attention, each region's mean over the frames
-        return nn.functional.gelu(self.layer(values.flatten(1).float())), weights
+        present = mask if mask.ndim == 1 else mask.any(1)
+        return on_rows(present, lambda rows: nn.functional.gelu(self.layer(values[rows].flatten(1).float()))), weights
+
+
+def on_rows(where: torch.Tensor, layer: Callable[[Rows], torch.Tensor]) -> torch.Tensor:
+    """`layer` is given the rows to compute. Where many are not needed, such as context, they are left as zeros.
+
+    Not on a GPU, where finding the rows costs more than computing them.
+    """
+    if where.device.type != "cpu" or len(rows := where.nonzero()[:, 0]) > MOST_ROWS * len(where):
+        return layer(slice(None))
+    found = layer(rows)
+    return found.new_zeros(len(where), *found.shape[1:]).index_copy(0, rows, found)

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import operator
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -44,32 +45,52 @@ def retrains(data: FitData, settings: FitSettings) -> bool:
     return settings.retrain and data.splits.is_dev_set_aside
 
 
+def train_heads(
+    data: FitData,
+    settings: FitSettings,
+    fold: int,
+    after_epoch: Callable[[], object] = lambda: None,
+    *,
+    tuned_only: bool = False,
+) -> tuple[list[TrainedHead], list[TrainedHead]]:
+    """Each seed's head that was scored and calibrated on dev, and its final one. No test turn is read."""
+    (train, dev, _), examples = data.splits.folds[fold - 1], data.training_set(fold, settings)
+    sides = [(train, dev), *([(np.union1d(train, dev), None)] if retrains(data, settings) and not tuned_only else [])]
+    trainers = [(Trainer(data, examples, turns, settings, fold, after_epoch), held) for turns, held in sides]
+    seeds = range(settings.first_seed, settings.first_seed + settings.seeds)
+    jobs = [functools.partial(trainer.train, seed, held) for trainer, held in trainers for seed in seeds]
+    heads = side_by_side(operator.call, jobs) if _in_threads(data, settings) else [job() for job in jobs]
+    tuned, final = heads[: len(seeds)], heads[-len(seeds) :]
+    for other, head in zip(tuned, final, strict=True):
+        if head is not other:
+            _take_over(head, other)
+        head.record.causal = tuned_only or trainers[-1][0].is_causal(head)
+    return tuned, final
+
+
+def _take_over(head: TrainedHead, tuned: TrainedHead) -> None:
+    """A head that has learned from dev can't be tuned there, so it takes what dev found for its seed."""
+    head.record.temperature, head.record.calibration = tuned.record.temperature, tuned.record.calibration
+    head.record.epochs = tuned.record.epochs
+    own = head.module.state_dict()  # dev may have brought a class that train had not
+    head.tune({name: value for name, value in tuned.tuned.items() if value.shape == own[name].shape})
+
+
+def _in_threads(data: FitData, settings: FitSettings) -> bool:
+    """A subclass may draw from torch's generator, which all threads share. On a GPU, one head has all the cores."""
+    return vars(head_class(settings.head)).get("trains_in_threads", False) and data.device.type == "cpu"
+
+
 @dataclass(frozen=True)
 class Trainer:
-    """For one fold's training set."""
+    """For one fold's heads that learn from `turns`."""
 
     data: FitData
     examples: TrainingSet
+    turns: Indices
     settings: FitSettings
     fold: int  # from 1
-    after_epoch: Callable[[], object] = lambda: None
-
-    def tuned_heads(self) -> list[TrainedHead]:
-        """Each seed's, scored and calibrated on dev. No test turn is read."""
-        return self._each_seed(lambda seed: self._train(seed, self._fold.dev))
-
-    def retrained_heads(self, tuned: Sequence[TrainedHead]) -> list[TrainedHead]:
-        """A head that has learned from dev can't be tuned there, so it takes what dev found for its seed in `tuned`."""
-
-        def retrained(seed: int) -> TrainedHead:
-            head, other = self._train(seed, None), tuned[seed - self.settings.first_seed]
-            head.record.temperature, head.record.calibration = other.record.temperature, other.record.calibration
-            head.record.epochs = other.record.epochs
-            own = head.module.state_dict()  # dev may have brought a class that train had not
-            head.tune({name: value for name, value in other.tuned.items() if value.shape == own[name].shape})
-            return head
-
-        return self._each_seed(retrained)
+    after_epoch: Callable[[], object]
 
     def is_causal(self, head: TrainedHead) -> bool:
         """Whether the beginnings of some long passages, each alone, get the same outputs as in a whole batch."""
@@ -89,16 +110,12 @@ class Trainer:
 
     @functools.cached_property
     def _passages(self) -> list[Passage]:
-        return self.examples.dialogues.passages(self.examples.turns)
+        return self.examples.dialogues.passages(self.turns)
 
     @functools.cached_property
-    def _in_threads(self) -> bool:
-        """A subclass may draw from torch's generator, which all threads share. On a GPU, one head has all the cores."""
-        return vars(head_class(self.settings.head)).get("trains_in_threads", False) and self.data.device.type == "cpu"
-
-    def _each_seed(self, work: Callable[[int], TrainedHead]) -> list[TrainedHead]:
-        seeds = range(self.settings.first_seed, self.settings.first_seed + self.settings.seeds)
-        return side_by_side(work, seeds) if self._in_threads else list(map(work, seeds))
+    def _known(self) -> Indices:
+        """The task's names that its turns have, so a class that only test has adds no weight to the head."""
+        return np.flatnonzero(self.data.task.has(self.data.truth[self.turns]).any(0))
 
     @property
     def _fold(self) -> Fold:
@@ -111,12 +128,12 @@ class Trainer:
 
     @functools.cached_property
     def _all_labels(self) -> torch.Tensor:
-        return torch.from_numpy(self.data.task.head_labels(self.data.truth, self.examples.known, self._reference))
+        return torch.from_numpy(self.data.task.head_labels(self.data.truth, self._known, self._reference))
 
     @functools.cached_property
     def _weights(self) -> torch.Tensor | None:
-        weights = self.data.task.weights(self.settings.class_weights, self.data.truth[self.examples.turns])
-        return None if weights is None else torch.from_numpy(weights[self.examples.known]).to(self.data.device)
+        weights = self.data.task.weights(self.settings.class_weights, self.data.truth[self.turns])
+        return None if weights is None else torch.from_numpy(weights[self._known]).to(self.data.device)
 
     def _labels(self, batch: Batch) -> torch.Tensor:
         """Context gets 0."""
@@ -137,18 +154,18 @@ class Trainer:
         return torch.cat([logits for logits, _ in pairs]), np.concatenate([own for _, own in pairs])
 
     def _calibration(self, logits: torch.Tensor, turns: Indices) -> Calibration:
-        return self.data.task.calibration(logits, self.data.truth[turns], self.examples.known, self._reference)
+        return self.data.task.calibration(logits, self.data.truth[turns], self._known, self._reference)
 
     def _judge(self, head: TrainedHead, dev: Indices) -> tuple[float, float]:
         """The loss, and the chosen metric."""
         task, (logits, turns) = self.data.task, self._logits(head, dev)
-        outputs = task.outputs(logits, self.examples.known, self._calibration(logits, turns))
+        outputs = task.outputs(logits, self._known, self._calibration(logits, turns))
         return float(task.losses(logits, self._all_labels[turns]).mean()), task.judge(self.data.truth[turns], outputs)
 
-    def _train(self, seed: int, dev: Indices | None) -> TrainedHead:
+    def train(self, seed: int, dev: Indices | None) -> TrainedHead:
         """Given `dev`, it scores each epoch there. It keeps the best, unless dev is to be taken back: a dev split of
         one or two speakers is too small to choose an epoch by."""
-        classes = [self.data.task.names[label] for label in self.examples.known]
+        classes = [self.data.task.names[label] for label in self._known]
         record = HeadRecord(self.fold, seed, weights_name(self.fold, seed), classes)
         with self._seeded_module(seed) as module:
             head, best, best_state = TrainedHead(record, module, self.examples.scalers), (-np.inf, 0.0), None
@@ -174,7 +191,7 @@ class Trainer:
     def _tune(self, head: TrainedHead, dev: Indices) -> None:
         """On the dev turns that have nothing but what the head knows."""
         task = self.data.task
-        unknown = np.delete(task.has(self.data.truth[dev]), self.examples.known, axis=1).any(1)
+        unknown = np.delete(task.has(self.data.truth[dev]), self._known, axis=1).any(1)
         if len(usable := dev[~unknown]) > 1 and (after_training := getattr(head.module.eval(), "after_training", None)):
             head.tune(after_training(self._labelled(usable)) or {})
         logits, turns = self._logits(head, dev)
@@ -190,8 +207,8 @@ class Trainer:
             borrowed.enter_context(_TORCHS_GENERATOR)
             borrowed.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
             torch.manual_seed(seed)
-            module = head_class(self.settings.head)(shapes, len(self.examples.known), self.settings).to(device)
-            if self._in_threads:
+            module = head_class(self.settings.head)(shapes, len(self._known), self.settings).to(device)
+            if _in_threads(self.data, self.settings):
                 generator = torch.Generator().set_state(torch.get_rng_state())
                 for part in module.modules():
                     if isinstance(part, Seeded):
@@ -202,7 +219,7 @@ class Trainer:
     def _epochs(self, head: TrainedHead) -> Iterator[list[float]]:
         """Trains, and after each epoch gives its mean classification and feature loss."""
         passages, shuffler = self._passages, np.random.default_rng(head.record.seed)
-        head.record.batch_size, epochs = schedule(passages, self.examples.turns, self.settings)
+        head.record.batch_size, epochs = schedule(passages, self.turns, self.settings)
         optimiser = Optimiser(head.module, self.settings.weight_decay)
         for epoch in range(epochs):
             head.module.train()
@@ -220,7 +237,7 @@ class Trainer:
 
     def _loss(self, module: nn.Module, batch: Batch) -> Losses:
         returned, labels = module(batch), self._labels(batch)
-        output = checked_output(module, returned, batch, len(self.examples.known))
+        output = checked_output(module, returned, batch, len(self._known))
         if not (training_loss := getattr(module, "training_loss", None)):
             return losses(output, batch, labels, self.settings, self._weights)
         loss = training_loss(returned, batch, labels)
