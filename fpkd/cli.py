@@ -241,16 +241,20 @@ def evaluate(
 @app.command(cls=Command)
 def predict(
     run: Annotated[Path, Argument(help="A run folder.")],
-    source: Annotated[Path, Argument(metavar="INPUT", help="A recording, a folder of them, a manifest or subtitles.")],
+    source: Annotated[
+        Path,
+        Argument(metavar="INPUT", help="A recording, a folder, a manifest, an ELAN file, a TextGrid or subtitles."),
+    ],
     subtitles: Annotated[
         Path | None,
         Option(
             metavar="FILE",
-            help="The recording's subtitles or transcript: SRT, WebVTT, SBV, ASS, or a meeting tool's export.",
+            help="The recording's subtitles or transcript: SRT, WebVTT, ELAN, TextGrid, or a meeting tool's export.",
         ),
     ] = None,
     out: Annotated[
-        Path | None, Option(metavar="FILE", help="Write the predictions to a .csv, .jsonl, .vtt or .html file.")
+        Path | None,
+        Option(metavar="FILE", help="Write the predictions to a .csv, .jsonl, .vtt, .eaf, .TextGrid or .html file."),
     ] = None,
     text: Annotated[str | None, Option(metavar="WORDS", help="What is said in a clip of one turn.")] = None,
     one_turn: Annotated[

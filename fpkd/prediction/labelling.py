@@ -57,13 +57,13 @@ def label_turns(
         return Explanation(falls, views)
 
     def described(number: int, turn: Turn) -> PredictedTurn:
-        absent = {m: str(found.cause) for m in modalities if isinstance(found := features.find(m, number), Absent)}
+        absent = {m: str(own.cause) for m in modalities if isinstance(own := features.find(m, number), Absent)}
         had = [modality for modality in modalities if modality not in absent]
-        extra = {
-            name: value for name, value in (("label", turn.label_cell or turn.label), ("split", turn.split)) if value
-        } | turn.extra
+        found = PredictedTurn.of(turn, task.predicted(whole.mean[number].tolist()) if had else {}, had)
+        given = {"label": turn.label_cell or turn.label, "split": turn.split}
+        extra = {name: value for name, value in given.items() if value} | found.extra
         return replace(
-            PredictedTurn.of(turn, task.predicted(whole.mean[number].tolist()) if had else {}, had),
+            found,
             masked=absent,
             transcribed_from=extra.pop(LANGUAGE_COLUMN, None) or None,
             extra=extra,

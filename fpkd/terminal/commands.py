@@ -22,7 +22,14 @@ from fpkd.terminal.tables import Format, Table
 CACHE = Path("fpkd-cache")  # the cache package has this too, but importing it would load h5py for --help
 
 CacheOption = Annotated[Path, Option(metavar="DIR", help="The cache's folder.")]
-CorpusOption = Annotated[str, Option(metavar="NAME|FILE", help="iemocap, meld, or a manifest.")]
+CorpusOption = Annotated[
+    str,
+    Option(
+        metavar="NAME|PATH",
+        help="iemocap, meld, a manifest (CSV, .xlsx), an ELAN file, a TextGrid, a transcript, or a folder of those "
+        "or of classes.",
+    ),
+]
 RootOption = Annotated[Path | None, Option(metavar="DIR", help="The corpus's folder, or that of a manifest's media.")]
 EncodersOption = Annotated[
     str, Option(metavar="NAME|FILE", help="default, small, multilingual, paper, or an encoders file (TOML).")
@@ -37,7 +44,9 @@ ModalitiesOption = Annotated[
 ColumnsOption = Annotated[
     list[str] | None,
     Option(
-        "--column", metavar="OURS=THEIRS", help="Read a manifest's column as one of ours: speaker=Actor. Repeatable."
+        "--column",
+        metavar="OURS=THEIRS",
+        help="Read a column or tier as one of ours, or choose a sheet: speaker=Actor, sheet=Final. Repeatable.",
     ),
 ]
 FeaturesOption = Annotated[
