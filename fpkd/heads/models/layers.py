@@ -47,21 +47,32 @@ class Dropout(Seeded):
 
 
 class ProjectedInputLayer(nn.Linear, Seeded):
-    """Learns as an `InputLayer` over the whole feature would. Dropout there is even noise here."""
+    """Learns as an `InputLayer` over the whole feature would.
+
+    Dropout there is even noise here: on the inputs, and on the outputs for the weights that lay outside the components.
+    Adam divides each step by the inputs' size, of which that noise was a large part, so the pace allows for it.
+    """
 
     def __init__(self, shape: Shape, outputs: int, settings: FitSettings) -> None:
         super().__init__(math.prod(shape), outputs)
-        self.reduction, share = shape.reduction, settings.input_dropout
-        self.gain = min(1.0, math.sqrt(USUAL_INPUTS / (self.in_features * self.reduction)))
-        self.noise = math.sqrt(share / (1 - share) / self.reduction)
+        reduction, variance = shape.reduction, settings.input_dropout / (1 - settings.input_dropout)
+        self.gain = min(1.0, math.sqrt(USUAL_INPUTS / (self.in_features * reduction)))
+        self.pace = reduction * math.sqrt((1 + variance / reduction) / (1 + variance))
+        self.input_noise = math.sqrt(variance / reduction)
+        self.output_noise = self.gain * math.sqrt(variance * (1 - 1 / reduction) / 3)  # of torch's first weights
         with torch.no_grad():
-            self.weight /= self.reduction
-            self.bias /= math.sqrt(self.reduction)
+            self.weight /= self.pace
+            self.bias /= math.sqrt(reduction)
 
     def forward(self, values: torch.Tensor) -> torch.Tensor:
-        if self.training and self.noise:
-            values = values.add(self.bytes_like(values).float().sub_(BYTE_MEAN), alpha=self.noise / BYTE_SD)
-        return torch.addmm(self.bias, values, self.weight.T, beta=self.gain, alpha=self.gain * self.reduction)
+        values = self._noisy(values, self.input_noise)
+        sums = torch.addmm(self.bias, values, self.weight.T, beta=self.gain, alpha=self.gain * self.pace)
+        return self._noisy(sums, self.output_noise)
+
+    def _noisy(self, values: torch.Tensor, sd: float) -> torch.Tensor:
+        if not (self.training and sd):
+            return values
+        return values.add(self.bytes_like(values).float().sub_(BYTE_MEAN), alpha=sd / BYTE_SD)
 
 
 class InputLayer(nn.Linear):
