@@ -66,7 +66,7 @@ class Joined(Extraction):
                 contents += [content if content in others else Content(content.key) for content in own]
         return contents
 
-    def features(self, modality: Modality, turns: Indices | None = None) -> Features:
+    def _from_disk(self, modality: Modality, turns: Indices | None) -> Features:
         self.column(modality)
         turns = np.arange(len(self.turns)) if turns is None else turns
         owners, whole = np.searchsorted(self._starts, turns, side="right") - 1, None

@@ -36,6 +36,7 @@ class Extraction:
     def __init__(self, cache: Cache, index: Index) -> None:
         self.cache, self.index = cache, index
         self._stores: dict[Modality, Store] = {}
+        self._held: dict[Modality, Features] = {}
         self._reading = threading.Lock()  # a store lists its shards anew when one has been replaced
 
     @property
@@ -90,6 +91,15 @@ class Extraction:
 
     def features(self, modality: Modality, turns: Indices | None = None) -> Features:
         """Reads one modality into memory: of every turn, or of `turns`."""
+        if turns is not None and modality in self._held:
+            return self._held[modality].rows(turns)
+        return self._from_disk(modality, turns)
+
+    def hold(self, modality: Modality) -> None:
+        """Keeps it in memory, for those who will read it many times."""
+        self._held[modality] = self.features(modality)
+
+    def _from_disk(self, modality: Modality, turns: Indices | None) -> Features:
         column = self.column(modality)
         entries = column.entries if turns is None else [column.entries[turn] for turn in turns]
         with self._reading:

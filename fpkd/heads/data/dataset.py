@@ -41,6 +41,8 @@ from fpkd.heads.record import RUN_LIBRARIES, FeatureRecord, FoldRecord, Record
 from fpkd.heads.settings import FitSettings
 from fpkd.heads.tasks.task import Task
 
+SMALL_BYTES = 3e8  # of a modality that is read from the cache once, and not for each fold
+
 
 class TrainingSet(NamedTuple):
     """A fold's train and dev dialogues, as they look to a head that is scaled by train."""
@@ -90,7 +92,10 @@ class FitData:
         origin, read = self.index.columns[modality], functools.partial(self.extraction.features, modality)
         scaler = None
         if width := self.widths.get(modality):
-            scaler = fit_projecting_scaler(origin, read, turns[self.extraction.present(modality)[turns]], width)
+            dialogues = {self.turns[turn].dialogue for turn in turns}
+            context = [n for n in held if self.turns[n].label is None and self.turns[n].dialogue in dialogues]
+            seen = np.union1d(turns, context).astype(np.intp)
+            scaler = fit_projecting_scaler(origin, read, seen[self.extraction.present(modality)[seen]], width)
         if modality in self.streamed:
             return (own := scaler or fit_scaler(origin, read, turns)), lambda some: standardised(
                 origin, own, read(some)
@@ -180,6 +185,9 @@ def open_data(
     room = spare_bytes() if settings.memory_gb is None else settings.memory_gb * 1e9
     streamed = _to_stream(sizes, room, log)
     has_room = len(splits.folds) == 1 or len(splits.folds) * sum(sizes.values()) <= room
+    for modality in widths:
+        if _size(extraction, modality, None) < min(SMALL_BYTES, room / 8):
+            extraction.hold(modality)
     return FitData(
         extraction, task, truth, turns, left_out, splits, contents, modalities, streamed, widths, where, has_room
     )

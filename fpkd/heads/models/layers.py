@@ -12,7 +12,7 @@ from fpkd.heads.settings import FitSettings
 
 USUAL_INPUTS = 1000
 MOST_ROWS = 0.75
-BYTE_MEAN, BYTE_SD = 127.5, 256 / math.sqrt(12)
+BYTE_SD = 256 / math.sqrt(12)
 
 Rows = torch.Tensor | slice
 
@@ -72,7 +72,7 @@ class ProjectedInputLayer(nn.Linear, Seeded):
     def _noisy(self, values: torch.Tensor, sd: float) -> torch.Tensor:
         if not (self.training and sd):
             return values
-        return values.add(self.bytes_like(values).float().sub_(BYTE_MEAN), alpha=sd / BYTE_SD)
+        return values.add(self.bytes_like(values).view(torch.int8).float(), alpha=sd / BYTE_SD)
 
 
 class InputLayer(nn.Linear):
