@@ -23,7 +23,6 @@ from fpkd.heads.models.interface import Output, Shape, Shapes, checked_output
 from fpkd.heads.record import HeadRecord, Record
 from fpkd.heads.tasks.task import Outputs, Task
 
-SCALER_PARTS = ("mean", "scale")  # the bases are large, and are stored once for all of a fold's heads
 MAX_RECORDED = 64  # numbers; a larger result of `after_training` is in the weights alone
 
 
@@ -41,7 +40,7 @@ class TrainedHead:
         try:
             tensors = load_file(path)
             scalers = {
-                m: Scaler(*(tensors.pop(f"scaler.{m}.{part}") for part in SCALER_PARTS), bases.get(m))
+                m: Scaler(tensors.pop(f"scaler.{m}.mean"), tensors.pop(f"scaler.{m}.scale"), bases.get(m))
                 for m in run.features
             }
             slots = [INPUTS] if (run.format, run.settings.head) == (1, "fpkd") else []
@@ -58,10 +57,11 @@ class TrainedHead:
         # Copies, because a user's head may tie weights or hold them as views.
         tensors = {f"head.{key}": value.cpu().contiguous().clone() for key, value in self.module.state_dict().items()}
         for modality, scaler in self.scalers.items():
-            tensors |= {f"scaler.{modality}.{part}": getattr(scaler, part) for part in SCALER_PARTS}
+            tensors |= {f"scaler.{modality}.mean": scaler.mean, f"scaler.{modality}.scale": scaler.scale}
         return save(tensors)
 
     def bases_to_bytes(self) -> bytes:
+        """They are large, and are stored once for all of a fold's heads."""
         return save({m: scaler.basis.half() for m, scaler in self.scalers.items() if scaler.basis is not None})
 
     def tune(self, state: Mapping[str, torch.Tensor]) -> None:

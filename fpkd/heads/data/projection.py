@@ -1,7 +1,7 @@
 """Projecting wide features on to their training turns' principal components, which makes a head's steps small.
 
 A first layer's gradient is a sum of its inputs, so it learns little outside those components in any case. They are
-rotated at random and not whitened: each new number then varies alike, as the old ones did, and Adam takes the same path.
+rotated at random and not whitened: each new number then varies alike, as the old ones did, and Adam takes a like path.
 """
 
 import math
@@ -34,7 +34,8 @@ def fit_basis(values: torch.Tensor, width: int, *, is_tokens: bool) -> torch.Ten
 def project(values: torch.Tensor, basis: torch.Tensor, *, is_tokens: bool) -> torch.Tensor:
     if not is_tokens:
         return values.flatten(1) @ basis[0]
-    return (values.flatten(0, 1).transpose(0, 1) @ basis).transpose(0, 1).unflatten(0, values.shape[:2])
+    by_region = values.flatten(0, 1).transpose(0, 1) @ basis
+    return by_region.transpose(0, 1).reshape(*values.shape[:3], -1)
 
 
 def _components(rows: torch.Tensor, count: int) -> torch.Tensor:

@@ -65,7 +65,8 @@ def standardised(origin: Origin, scaler: Scaler, features: Features) -> tuple[to
     if scaler.basis is not None and not (present := features.present).all():  # the absent need no projecting
         values, mask = all_absent(origin, scaler, len(present), features.mask.shape[1])
         if present.any():
-            values[present], mask[present] = standardised(origin, scaler, features.rows(np.flatnonzero(present)))
+            rows = torch.from_numpy(present)
+            values[rows], mask[rows] = standardised(origin, scaler, features.rows(np.flatnonzero(present)))
         return values, mask
     values, mask = _as_heads_see(origin.layout, features)
     values = values.to(torch.float32, copy=True).sub_(scaler.mean).mul_(scaler.scale)

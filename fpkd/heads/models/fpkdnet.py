@@ -133,6 +133,7 @@ class FpkdHead(FpkdNet):
 
     FUSES_FEATURES = False
     takes_components = True
+    batches_an_epoch = 15  # it scores as well as with 8, from half as many turns a step
     trains_in_threads = True
     unused_settings = ()
     trust: torch.Tensor  # by slot: 1 in training, and lowered afterwards where dev shows that to be better

@@ -61,8 +61,8 @@ class ProjectedInputLayer(nn.Linear, Seeded):
         self.input_noise = math.sqrt(variance / reduction)
         self.output_noise = self.gain * math.sqrt(variance * (1 - 1 / reduction) / 3)  # of torch's first weights
         with torch.no_grad():
-            self.weight /= self.pace
-            self.bias /= math.sqrt(reduction)
+            self.weight.div_(self.pace)
+            self.bias.div_(math.sqrt(reduction))
 
     def forward(self, values: torch.Tensor) -> torch.Tensor:
         values = self._noisy(values, self.input_noise)

@@ -9,6 +9,7 @@ from torch.optim.adamw import adamw
 
 from fpkd.core.turns import Indices
 from fpkd.heads.data.batches import Passage, grouped
+from fpkd.heads.models import head_class
 from fpkd.heads.settings import FitSettings
 
 BATCHES_AN_EPOCH = 8  # at least, for as long as a batch stays within BATCH_SIZES
@@ -55,7 +56,8 @@ class Optimiser:
 
 def schedule(passages: list[Passage], turns: Indices, settings: FitSettings) -> tuple[int, int]:
     """The batch size and the number of epochs. Unless set, a small corpus gets smaller batches and more epochs."""
-    batch_size = settings.batch_size or int(np.clip(len(turns) // BATCHES_AN_EPOCH, *BATCH_SIZES))
+    batches = getattr(head_class(settings.head), "batches_an_epoch", BATCHES_AN_EPOCH)
+    batch_size = settings.batch_size or int(np.clip(len(turns) // batches, *BATCH_SIZES))
     steps = len(grouped(passages, batch_size))
     return batch_size, settings.epochs or max(MIN_EPOCHS, math.ceil(MIN_STEPS / steps))
 
