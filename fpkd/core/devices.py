@@ -16,6 +16,7 @@ import torch
 from numpy.typing import NDArray
 
 from fpkd.core.errors import FpkdError
+from fpkd.core.machine import usable_cores
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 NVIDIA_VENDOR, DISPLAY_CLASS = "0x10de", "0x03"
@@ -123,6 +124,12 @@ def needing_memory(wanted_for: str) -> Iterator[None]:
         if is_out_of_memory(error):
             raise memory_error(wanted_for, error) from error
         raise
+
+
+def keep_within_quota() -> None:
+    """torch knows nothing of a container's share of the cores."""
+    if torch.get_num_threads() > usable_cores():
+        torch.set_num_threads(usable_cores())
 
 
 def fastest_precision(device: torch.device) -> str:

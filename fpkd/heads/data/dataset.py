@@ -15,7 +15,7 @@ from fpkd.cache.index import Index
 from fpkd.cache.joined import Datasets, Joined, listed
 from fpkd.cache.reading import Extraction, open_cache
 from fpkd.core.copies import Content
-from fpkd.core.devices import choose_device, describe_device
+from fpkd.core.devices import choose_device, describe_device, keep_within_quota
 from fpkd.core.errors import FpkdError, require_choice
 from fpkd.core.files import digest
 from fpkd.core.log import Log, counted
@@ -148,6 +148,7 @@ def open_data(
 ) -> FitData:
     head_class(settings.head)  # a wrong name fails before any features are read
     where = choose_device(device)
+    keep_within_quota()
     log.notice(describe_device(device))
     each = [open_cache(cache, dataset=name, encoders=encoders) for name in listed(dataset)]
     for index in (own.index for own in each):

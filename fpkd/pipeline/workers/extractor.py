@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from fpkd.core.devices import Runtime, choose_device, needing_memory
+from fpkd.core.devices import Runtime, choose_device, keep_within_quota, needing_memory
 from fpkd.core.errors import FpkdError
 from fpkd.core.features import Absent, Feature, if_finite, measured
 from fpkd.core.machine import spare_bytes, usable_cores
@@ -47,8 +47,7 @@ class Extractor:
         self._shapes: dict[Modality, tuple[int, ...]] = {}
         self._device = choose_device(device)
         self.decoders = decoders or decoders_beside(self._device)
-        if torch.get_num_threads() > usable_cores():  # torch knows nothing of a container's quota
-            torch.set_num_threads(usable_cores())
+        keep_within_quota()
 
     def encoder(self, modality: Modality) -> Encoder:
         if modality not in self._encoders:
