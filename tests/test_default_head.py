@@ -7,6 +7,7 @@ from sklearn.metrics import f1_score
 from support.caches import CLASSES, PATTERNS, make
 
 import fpkd
+from fpkd.heads.run import Run
 
 
 def fit(made=None, **settings):
@@ -77,3 +78,10 @@ def test_long_dialogues_with_lasting_moods_come_close_to_the_best_possible():
     print(f"best possible {ceiling:.1f}, the default head {ours:.1f}, with no context {alone:.1f}")
     assert alone < ceiling - 15
     assert ours > ceiling - 3
+
+
+def test_a_head_that_trained_on_single_turns_is_not_swayed_by_a_dialogue():
+    run = Run.load(fit(make(150, length=1, modalities=["text"]).plant("text"), epochs=2).run)
+    data = fpkd.open_cache()
+    together = [dataclasses.replace(turn, dialogue="one") for turn in data.turns]
+    np.testing.assert_array_equal(run.predict(together, data).mean, run.predict(data.turns, data).mean)

@@ -64,6 +64,7 @@ class Record(BaseModel):
     device: str
     classes: list[str]  # or the tags, or the scores' names
     ranges: dict[str, tuple[float, float]] = Field(default_factory=dict)  # of scores
+    has_context: bool = True  # whether any training turn had another in its dialogue
     causal: bool = True  # whether every head passed the check
     heads: list[HeadRecord] = Field(default_factory=list)
     dataset: str

@@ -148,6 +148,8 @@ class Run:
 
         records = [head.record for head in self.held] or self.record.heads
         task, seeds = self.task, sorted({record.seed for record in records})
+        # A head that never saw a second turn would take the others' features for the turn's own.
+        settings = self.settings if self.record.has_context else self.settings.changed({"context": 0})
         hidden = set() if modalities is None else set(self.modalities).difference(modalities)
         votes, weights = np.zeros((len(seeds), len(turns), 1), np.float32), dict[Modality, NDArray[np.float32]]()
         sums: dict[Modality | None, NDArray[np.float32]] = defaultdict(lambda: votes.repeat(task.width, 2) * 0)
@@ -157,7 +159,7 @@ class Run:
             wanted = (
                 targets[fold] if isinstance(targets, Mapping) else np.arange(len(turns)) if targets is None else targets
             )
-            for batch in Dialogues(turns, readers, self.settings, choose_device(self.device)).batches(wanted):
+            for batch in Dialogues(turns, readers, settings, choose_device(self.device)).batches(wanted):
                 rows = batch.turns[batch.is_target.cpu().numpy()]
                 for head in heads:
                     with needing_memory("prediction"):

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -117,13 +118,14 @@ class FitData:
 
     def record(self, settings: FitSettings) -> Record:
         """Of a run that has no heads yet."""
-        folds = self.splits.folds
+        folds, lengths = self.splits.folds, Counter(turn.dialogue for turn in self.turns)
         columns = {modality: self.index.columns[modality] for modality in self.modalities}
         return Record(
             versions=library_versions(*RUN_LIBRARIES),
             threads=torch.get_num_threads(),
             settings=settings.with_head_defaults().changed({"modalities": self.modalities, "task": self.task.KIND}),
             device=str(self.device),
+            has_context=any(lengths[self.turns[turn].dialogue] > 1 for fold in folds for turn in fold.train),
             classes=self.task.names,
             ranges=self.task.ranges,
             dataset=self.index.dataset,

@@ -39,6 +39,11 @@ class TagScores(F1Scores):
 
     tags: dict[str, ClassScore]
 
+    @property
+    def titles(self) -> dict[str, str]:
+        titles = super().titles
+        return {metric: titles[metric] for metric in Tags.METRICS}
+
 
 def tags_in(cell: str) -> list[str]:
     """From `joy, love`, `joy+love`, `["joy", "love"]` or `[8 20]`."""
