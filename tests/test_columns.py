@@ -238,3 +238,8 @@ def test_labels_beside_a_confidence_alone_are_kept_with_a_notice():
     corpus = read("Subject No.;Text;Emotion;Confidence", "3;Oh.;joy;86%", "4;No.;anger;51%")
     assert [(turn.speaker, turn.label) for turn in corpus.turns] == [("3", "joy"), ("4", "anger")]
     assert "has a confidence beside it" in corpus.notices[1]
+
+
+def test_predictions_cut_down_to_their_confidence_are_no_labels():
+    rows = ["Oh.,joy,0.812345", "No.,anger,0.70321", "Hm.,joy,1.0"]
+    assert [turn.label for turn in read("text,emotion,confidence", *rows).turns] == [None] * 3

@@ -225,3 +225,9 @@ def test_two_raters_rows_of_one_short_item_are_copies():
     first, second, other = contents_of(turns, ["key"] * 3)
     assert second in Seen([first])
     assert other not in Seen([first])
+
+
+def test_a_line_without_its_punctuation_is_a_copy():
+    texts = ["It's not that e-mail I was waiting for!", "its not that email i was waiting for"]
+    first, second = contents_of([Turn(text, text, text=text) for text in texts], texts)
+    assert second in Seen([first])

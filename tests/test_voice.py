@@ -99,3 +99,10 @@ def test_a_codecs_ringing_after_a_tone_is_no_voice():
     ringback = 0.2 * (np.sin(2 * np.pi * 440 * TIME) + np.sin(2 * np.pi * 480 * TIME)) * (TIME < 2)
     soundfile.write("ring.ogg", ringback, RATE, subtype="OPUS")
     assert not may_hold_voice(soundfile.read("ring.ogg", dtype="float32")[0])
+
+
+@pytest.mark.parametrize("decay", [2, 6, 15])
+def test_a_chime_is_no_voice(decay):
+    time = np.arange(64000) / 16000
+    partials = np.sin(2 * np.pi * 880 * time) + 0.5 * np.sin(2 * np.pi * 1320 * time)
+    assert not may_hold_voice((0.3 * np.exp(-decay * (time - 1).clip(0)) * (time > 1) * partials).astype(np.float32))

@@ -55,7 +55,8 @@ def contents_of(turns: Sequence[Turn], keys: Iterable[str]) -> list[Content]:
             earlier[turn.dialogue] = words[-MIN_WORDS:]
             # Several raters' rows of one item have its id in the manifest, though they can't share ours.
             item = turn.extra.get("id (input)") if len(words) < MIN_WORDS else None
-            source = digest([item, own] if item else [words, len(own)]) if item or len(words) >= MIN_WORDS else ""
+            letters = [re.sub(r"\W", "", "".join(part)) for part in (words, own)]  # it's is its, and e-mail is email
+            source = digest([item, *letters]) if item or len(words) >= MIN_WORDS else ""
             contents.append(Content(key[:DIGITS], source[:DIGITS], is_phrase=len(own) < MIN_WORDS))
         else:
             contents.append(Content(key[:DIGITS], "" if turn.text else key[:DIGITS]))

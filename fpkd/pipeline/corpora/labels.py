@@ -14,6 +14,7 @@ from fpkd.core.log import counted
 from fpkd.core.turns import Turn
 from fpkd.pipeline.corpora.tables import SHOWN_OF_A_KIND, Row
 
+COMPUTED = re.compile(r"0[.,]\d{5,6}")  # a confidence as fpkd writes it, and no rater does
 SUMMARY = re.compile(
     r"((grand |sub ?-?)?totals?|sum|average|mean|count)\b[\s:=\d.,]*(\w+ \d+|rows|turns)?|```\w*", re.IGNORECASE
 )
@@ -41,7 +42,9 @@ def without_summaries(rows: list[tuple[int, Row]], notices: list[str]) -> list[t
 
 def drop_own_predictions(rows: list[tuple[int, Row]], header: str, notices: list[str]) -> None:
     """Where the labels are the `emotion` that fpkd wrote, under any header, only changed ones are true labels."""
-    guesses = {line: guess for line, row in rows if row.get("label") and (guess := _guesses(row)) is not None}
+    confidences = [row["confidence"] for _, row in rows if row.get("confidence")]
+    is_computed = sum(bool(COMPUTED.fullmatch(cell)) for cell in confidences) > len(confidences) / 2
+    guesses = {n: guess for n, row in rows if row.get("label") and (guess := _guesses(row, is_computed)) is not None}
     uncorrected = [
         row for line, row in rows if line in guesses and (row["label"].lower() in guesses[line] or not guesses[line])
     ]
@@ -60,7 +63,7 @@ def drop_own_predictions(rows: list[tuple[int, Row]], header: str, notices: list
         )
 
 
-def _guesses(row: Row) -> set[str] | None:
+def _guesses(row: Row, is_computed: bool) -> set[str] | None:
     """The most probable classes, or none if the probabilities are gone. None for a row that is no prediction."""
     cells = {column[2:]: cell for column, cell in row.items() if column.startswith("p_")}
     if row.get("probabilities", "").startswith("{"):
@@ -69,7 +72,7 @@ def _guesses(row: Row) -> set[str] | None:
     shares = {name.lower(): share for name, cell in cells.items() if (share := label_number(cell.lower())) is not None}
     if len(shares) > 1 and ("confidence" in row or "modalities" in row):
         return {name for name, share in shares.items() if share == max(shares.values())}
-    return set() if {"confidence", "modalities"} <= row.keys() else None
+    return set() if "confidence" in row and ("modalities" in row or is_computed) else None
 
 
 def classes_of(rows: list[tuple[int, Row]], notices: list[str]) -> dict[str, str | None]:

@@ -114,4 +114,5 @@ def _is_hummed(frames: _Frames) -> bool:
     changing = min((after > SWELL * before).sum(), (before > SWELL * after).sum())
     shapes = np.sqrt(frames.power[loud] / level[loud, None])
     leaps = (shapes[1:] * shapes[:-1]).sum(1) < MIN_LIKENESS
-    return bool(changing > len(after) / 6 and leaps.sum() <= 1)
+    # A struck bell rises too, for as long as the window takes to cover its start.
+    return bool(changing > max(len(after) / 6, WINDOW // HOP) and leaps.sum() <= 1)
