@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 from fpkd.core.errors import FpkdError
 
 if TYPE_CHECKING:
+    from fpkd.cache.export import cache_export
     from fpkd.cache.maintenance.prune import cache_prune
     from fpkd.cache.maintenance.verify import cache_verify
-    from fpkd.cache.reading import cache_export, cache_info, open_cache
+    from fpkd.cache.reading import cache_info, open_cache
     from fpkd.heads.experiments.ablate import ablate
     from fpkd.heads.experiments.compare import compare
     from fpkd.heads.experiments.evaluate import evaluate
@@ -47,7 +48,7 @@ __all__ = [
 # Imported on first use, so that neither stage pays for the other's libraries.
 _HOMES = {
     "ablate": "fpkd.heads.experiments.ablate",
-    "cache_export": "fpkd.cache.reading",
+    "cache_export": "fpkd.cache.export",
     "cache_forget": "fpkd.heads.forget",
     "cache_info": "fpkd.cache.reading",
     "cache_prune": "fpkd.cache.maintenance.prune",

@@ -1,4 +1,4 @@
-"""The cache as stage 2 and users see it: turns and arrays, `cache info` and `cache export`."""
+"""The cache as stage 2 and users see it: turns and arrays, and `cache info`."""
 
 import threading
 from collections.abc import Iterable
@@ -16,7 +16,6 @@ from fpkd.cache.store import Store, store_name
 from fpkd.core.copies import Content
 from fpkd.core.errors import FpkdError, require_choice
 from fpkd.core.features import Features
-from fpkd.core.files import published
 from fpkd.core.modalities import Modality, parse_modalities
 from fpkd.core.turns import INPUTS, SPLITS, Indices, Turn, label_numbers
 
@@ -147,30 +146,3 @@ def _describe(index: Index) -> dict[str, Any]:
             for modality, column in index.columns.items()
         },
     }
-
-
-def cache_export(
-    out: str | Path,
-    *,
-    cache: str | Path = DEFAULT_CACHE,
-    dataset: str | Path | None = None,
-    encoders: str | Path | None = None,
-    modalities: str | Iterable[str] | None = None,
-) -> dict[str, Any]:
-    """Returns the file's name and each array's shape. No array needs `allow_pickle`."""
-    path = Path(out).expanduser()
-    if path.suffix != ".npz":
-        raise FpkdError(f"The file to export to must end in .npz, and {path} does not.")
-    if path.exists():
-        raise FpkdError(f"{path} already exists. Delete it, or choose another name.")
-    extraction = open_cache(cache, dataset=dataset, encoders=encoders)
-    arrays: dict[str, Any] = {
-        name: np.array([getattr(turn, name) or "" for turn in extraction.turns])
-        for name in ("id", "dialogue", "speaker", "split")
-    }
-    arrays |= {"label": extraction.labels, "classes": np.array(extraction.classes, str)}
-    for modality in parse_modalities(modalities) if modalities else extraction.modalities:
-        arrays[modality], arrays[f"{modality}_mask"] = extraction.features(modality)
-    with published(path) as temporary, temporary.open("wb") as file:
-        np.savez(file, **arrays)
-    return {"file": str(path), "arrays": {name: list(array.shape) for name, array in arrays.items()}}
