@@ -1,5 +1,7 @@
 """The commands: parse, call, print. Each imports its stage when it runs, which keeps `--help` quick."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -295,6 +297,7 @@ def predict(
     debug: DebugOption = False,
 ) -> None:
     """Label each turn of a new recording with a trained run."""
+    keep_freed_memory()
     call("predict", summaries.prediction_tables, **locals())
 
 
@@ -345,6 +348,10 @@ def main() -> None:
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     # A job's time limit then ends the run as Ctrl-C does, with the features in hand written out.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # torch and transformers make a million objects that last. Searching them for garbage took a second while they
+    # were imported, and another on the way out. Young garbage is collected as often as ever.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a job's locale may be ASCII
         sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="fpkd")

@@ -15,14 +15,15 @@ from fpkd.core.errors import FpkdError
 from fpkd.core.features import Absent, Cause, Feature, Features
 from fpkd.core.log import Log, advancing, counted
 from fpkd.core.modalities import HARMLESS, IMPORTED, Modality, Origin, describe_empty_cells
-from fpkd.core.turns import Indices, Turn
+from fpkd.core.settings import import_class
+from fpkd.core.turns import INPUTS, Indices, Turn
 from fpkd.heads.run import Run
 from fpkd.pipeline.encoders.checkpoints import CODE_VERSIONS, find_checkpoint, fingerprint
 from fpkd.pipeline.faces.blazeface import require_face_support
 from fpkd.pipeline.imported import GivenByName, Imported, by_name, read_imported
 from fpkd.pipeline.plan import gather_inputs
 from fpkd.pipeline.presets import SETTINGS, by_decoding, load_encoders
-from fpkd.pipeline.workers.decoding import warn_of_mixed_speakers
+from fpkd.pipeline.workers.decoding import DecoderPool, warn_of_mixed_speakers
 from fpkd.pipeline.workers.extractor import Extractor, Model
 
 BYTES_IN_MEMORY = 16 * 2**20  # beyond this they go to a file with no name, which not even a crash leaves behind
@@ -75,18 +76,26 @@ class RunEncoders:
             for modality, origin in run.record.features.items()
             if origin.input != IMPORTED
         }
-        self._groups = [(group, Extractor({}, device)) for group in by_decoding(self._settings)]
+        # Faces come first: their decoder is the slowest to start, and does so while the first model's libraries load.
+        groups = sorted(by_decoding(self._settings), key=lambda group: -INPUTS.index(self._settings[group[0]].input))
+        self._groups = [(group, Extractor({}, device)) for group in groups]
+
+    @property
+    def sound_decoders(self) -> DecoderPool | None:
+        return next((own.decoders for group, own in self._groups if self._settings[group[0]].input == "audio"), None)
 
     def close(self) -> None:
         for _, extractor in self._groups:
             extractor.decoders.close()
 
     def prepare(self, modalities: Collection[Modality]) -> None:
-        """Downloads these encoders if need be, and checks that they are the run's."""
-        for group, extractor in self._groups:
-            for modality in group:
-                if modality in modalities and modality not in extractor.models:
-                    extractor.models[modality] = self._rebuilt(modality)
+        """Downloads these encoders if need be, checks that they are the run's, and imports their code."""
+        extractors = {modality: extractor for group, extractor in self._groups for modality in group}
+        wanted = [m for m in self._settings if m in modalities and m not in extractors[m].models]
+        for modality in wanted:
+            extractors[modality].models[modality] = self._rebuilt(modality)
+        for modality in wanted:
+            import_class(extractors[modality].models[modality].checkpoint.encoder, "encoder")
 
     def encode(
         self,

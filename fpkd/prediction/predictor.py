@@ -43,7 +43,7 @@ from fpkd.prediction.folders import (
 from fpkd.prediction.labelling import label_turns
 from fpkd.prediction.outputs import FORMATS, TIMELINES, OutputFormat, Prediction, require_one_timeline
 from fpkd.prediction.pairing import misfit
-from fpkd.prediction.recordings import Channels, Cutting, Recording, cut_recordings, subtitles_alone
+from fpkd.prediction.recordings import Channels, Cutting, Recording, cut_recordings, subtitles_alone, survey_jobs
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".jsonl", ".ndjson", ".json")
 MANIFEST_SUFFIXES = TABLE_SUFFIXES + WORKBOOK_SUFFIXES + OTHER_WORKBOOK_SUFFIXES + annotations.SUFFIXES
@@ -276,8 +276,11 @@ class BasePredictor:
 
     def _cut(self, recordings: Sequence[Recording], call: _Call) -> tuple[list[Turn], dict[str, str]]:
         has_video = any(recording.path.suffix.lower() not in SOUND_SUFFIXES.split() for recording in recordings)
-        self._prepare(call, INPUTS if has_video else ("text", "audio"))
-        cut = cut_recordings(recordings, call.cutting, call.inputs, self._transcriber, call.log)
+        decoders = self._encoders.sound_decoders or self._transcriber.decoders
+        with decoders.decode(survey_jobs(recordings)) as decoded:  # they start while the encoders are prepared
+            self._prepare(call, INPUTS if has_video else ("text", "audio"))
+            surveys = dict(decoded)
+        cut = cut_recordings(recordings, surveys, call.cutting, call.inputs, self._transcriber, call.log)
         return self._filled(cut.turns, replace(call, transcribe=call.transcribe is not False)), cut.failed
 
     def _filled(self, turns: list[Turn], call: _Call) -> list[Turn]:

@@ -45,17 +45,19 @@ class Cut:
     failed: dict[str, str] = field(default_factory=dict)  # by name
 
 
+def survey_jobs(recordings: Sequence[Recording]) -> list[Job]:
+    return [Job(str(path), {name: Clip(str(path))}, None, is_survey=True) for name, path, _ in recordings]
+
+
 def cut_recordings(
     recordings: Sequence[Recording],
+    surveys: Mapping[str, Survey | Absent],
     cutting: Cutting,
     inputs: Collection[str],
     transcriber: Transcriber,
     log: Log,
 ) -> Cut:
     cut = Cut()
-    jobs = [Job(str(path), {name: Clip(str(path))}, None, is_survey=True) for name, path, _ in recordings]
-    with transcriber.decoders.decode(jobs) as decoded:
-        surveys = dict(decoded)
     for recording in recordings:
         try:
             turns = _turns(recording, surveys[recording.name], cutting, inputs, transcriber, log)
