@@ -114,7 +114,7 @@ class Bench:
 
 
 def _pretend_extraction(folder: Path, turns: int) -> None:
-    """A file for each turn, and a placeholder under each real key. An unchanged extraction reads neither."""
+    """A file for each turn, and placeholders for its features and soundprint. An unchanged extraction reads none."""
     folder.mkdir()
     for number in range(turns):
         (folder / f"{number}.mp4").write_text(str(number))
@@ -128,6 +128,9 @@ def _pretend_extraction(folder: Path, turns: int) -> None:
         keys = list(gather_inputs(table, settings, memo, Log(quiet=True)).by_key)
         for first in range(0, len(keys), SHARD_TURNS):
             store.write(dict.fromkeys(keys[first : first + SHARD_TURNS], placeholder))
+        for key, turn in zip(keys, table, strict=True) if modality == "audio" else ():
+            memo.add_soundprints(turn.audio.path, {key: key})
+    memo.save()
     fpkd.extract(manifest, cache=cache.folder, quiet=True)
 
 

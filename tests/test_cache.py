@@ -1,5 +1,6 @@
 import os
 import tempfile
+import tracemalloc
 from pathlib import Path
 
 import h5py
@@ -164,3 +165,21 @@ def test_open_cache_fails(tmp_path):
     (tmp_path / "fpkd-cache.json").write_text('{"format": 99}')
     with pytest.raises(fpkd.FpkdError, match=r"has format 99.*Upgrade fpkd"):
         fpkd.open_cache(tmp_path)
+
+
+def test_export_holds_a_piece_at_a_time_and_writes_what_numpy_would(monkeypatch):
+    made = make(100)
+    made.absent = {"video": set(range(50))}
+    made.write("fpkd-cache")
+    extraction = fpkd.open_cache()
+    monkeypatch.setattr("fpkd.cache.export.PIECE_BYTES", 2**16)
+    peaks = []
+    for modalities in ("text", "video"):
+        tracemalloc.start()
+        fpkd.cache_export(f"{modalities}.npz", modalities=modalities)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    values, mask = extraction.features("video")
+    assert peaks[1] - peaks[0] < values.nbytes / 2
+    np.savez("whole.npz", **dict(np.load("video.npz")) | {"video": values, "video_mask": mask})
+    assert Path("video.npz").read_bytes() == Path("whole.npz").read_bytes()

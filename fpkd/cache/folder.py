@@ -63,16 +63,26 @@ class Cache:
     def shards(self) -> list[Path]:
         return [shard for store in self.stores() for shard in shards_in(store)]
 
+    def marked(self) -> set[Path]:
+        """The shards that a reader found damaged."""
+        return {mark.with_suffix(".h5") for mark in self.features.glob(f"*/*{MARK}")}
+
     def mend(self) -> list[Path]:
-        """Replaces the shards that a reader found damaged by what can be saved of them, and returns those."""
-        marked = {mark.with_suffix(".h5") for mark in self.features.glob(f"*/*{MARK}")}
-        return [shard for shard in self.shards() if shard in marked and mend_shard(shard)]
+        """Replaces the marked shards by what can be saved of them, and returns those."""
+        marked = self.marked()
+        return [shard for shard in self.shards() if shard in marked and mend_shard(shard)] if marked else []
 
     def absence_list(self, dataset: str, encoders: str, *, check: bool) -> Path:
         return self.index_path(dataset, encoders).with_suffix(".check.csv" if check else ".masked.csv")
 
     def absence_lists(self) -> list[Path]:
         return [path for kind in ("check", "masked") for path in self.folder.glob(f"extractions/*/*.{kind}.csv")]
+
+    def receipt(self, dataset: str, encoders: str) -> Path:
+        return self.index_path(dataset, encoders).with_suffix(".receipt")
+
+    def receipts(self) -> list[Path]:
+        return list(self.folder.glob("extractions/*/*.receipt"))
 
     def drafts(self) -> list[Draft]:
         return find_drafts(self.folder / "extractions")

@@ -102,10 +102,13 @@ class Index:
         columns = [column.keys for column in sorted(self.columns.values(), key=lambda c: order.index(c.input))]
         return contents_of(self.turns, (next(filter(None, keys), "") for keys in zip(*columns, strict=True)))
 
-    def write(self, path: Path) -> None:
+    def write(self, path: Path) -> str:
+        """Returns the hash of the file."""
         content = TypeAdapter(Index).dump_json(self, exclude_defaults=True)
+        content = b'{"checksum":"%s",' % xxhash.xxh3_128_hexdigest(content).encode() + content[1:]
         with published(path) as temporary:
-            temporary.write_bytes(b'{"checksum":"%s",' % xxhash.xxh3_128_hexdigest(content).encode() + content[1:])
+            temporary.write_bytes(content)
+        return xxhash.xxh3_128_hexdigest(content)
 
     @staticmethod
     def read(path: Path) -> "Index":

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import threading
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -19,21 +20,33 @@ SOUNDPRINTS = "soundprints"
 Transcript = tuple[str, str]  # the words and their language, both empty where there was no speech
 
 
+def stamp_of(path: str | Path) -> str:
+    """The change time catches a replacement that kept the size and the modification time."""
+    status = os.stat(path)
+    return f"{status.st_size} {status.st_ino} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
 class FileMemo:
-    """With no path, it starts empty and is never saved."""
+    """With no path, it starts empty and is never saved. Its file is read when it is first needed."""
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
         self._changed = False
-        try:
-            self._known: dict[str, dict[str, Any]] = json.loads(path.read_bytes()) if path else {}
-        except (FileNotFoundError, ValueError):  # it only saves time, and is written anew
-            self._known = {}
+        self._loaded: dict[str, dict[str, Any]] | None = None
+        self._loading = threading.Lock()
+
+    @property
+    def _known(self) -> dict[str, dict[str, Any]]:
+        with self._loading:
+            if self._loaded is None:
+                try:
+                    self._loaded = dict(json.loads(self._path.read_bytes()) if self._path else {})
+                except (OSError, ValueError, TypeError):  # it only saves time, and is written anew
+                    self._loaded = {}
+            return self._loaded
 
     def recall(self, path: str | Path, fact: str, find: Callable[[str], T]) -> T:
-        status = os.stat(path)
-        # The change time catches a replacement that kept the size and the modification time.
-        stamp = f"{status.st_size} {status.st_ino} {status.st_mtime_ns} {status.st_ctime_ns}"
+        stamp = stamp_of(path)
         entry = self._known.get(str(path), {})
         if entry.get("stamp") != stamp:
             entry = {"stamp": stamp}
@@ -66,7 +79,7 @@ class FileMemo:
         No soundprint stays, as a file may hold several people's turns. The indexes have those that are still needed.
         """
         kept = set(paths)
-        self._known = {path: facts for path, facts in self._known.items() if {path, os.path.dirname(path)} & kept}
+        self._loaded = {path: facts for path, facts in self._known.items() if {path, os.path.dirname(path)} & kept}
         for facts in self._known.values():
             facts.pop(SOUNDPRINTS, None)
         self._changed = True

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from fpkd.cache.memo import stamp_of
 from fpkd.cache.shards import DamagedShardError, read_contents, read_rows, rewrite_shard, shards_in, write_shard
 from fpkd.core.errors import FpkdError
 from fpkd.core.features import Absent, Feature, Values
@@ -34,7 +35,13 @@ class Store:
         self.rows: dict[str, tuple[Path, int]] = {}
         self.absent: dict[str, Absent] = {}
         self._shards: dict[Path, DamagedShardError | None] = {}
+        self._stamps: dict[Path, str] = {}
         self.refresh()
+
+    @property
+    def stamps(self) -> list[str]:
+        """Of its shards in order of name, as each was when it was listed."""
+        return [self._stamps[path] for path in sorted(self._shards)]
 
     def __contains__(self, key: str) -> bool:
         return key in self.rows or key in self.absent
@@ -100,6 +107,7 @@ class Store:
         return values, mask
 
     def _take_in(self, path: Path) -> None:
+        self._stamps[path] = stamp_of(path)
         try:
             keys, absent = read_contents(path)
         except DamagedShardError as error:  # it matters only to those who need its keys

@@ -41,6 +41,7 @@ from fpkd.pipeline.plan import (
     with_recordings,
 )
 from fpkd.pipeline.presets import Encoders, by_decoding, load_encoders
+from fpkd.pipeline.receipts import Receipt, Receipts
 from fpkd.pipeline.soundprints import with_soundprints
 from fpkd.pipeline.speech.transcription import DEFAULT_TRANSCRIBER, Transcriber, describe_languages
 from fpkd.pipeline.workers.dispatch import Workers
@@ -64,15 +65,13 @@ class ExtractResult:
     notices: list[str] = field(default_factory=list)
     seconds: float = 0.0
 
-    def count(self, modality: Modality, column: Column, fresh: int, *, check: bool) -> None:
-        self.causes[modality] = column.causes
-        self.missing[modality] = sum(column.causes.values())
+    def count(self, modality: Modality, causes: dict[str, int], fresh: int, *, check: bool) -> None:
+        self.causes[modality] = causes
+        self.missing[modality] = sum(causes.values())
         self.reused[modality] = self.turns - self.missing[modality] - fresh
         self.encoded[modality] = 0 if check else fresh
         if check:
             self.pending[modality] = fresh
-        if column.input == IMPORTED:
-            self.empty_cells[modality] = column.settings["empty_cells"]
 
 
 def extract(
@@ -115,8 +114,14 @@ def extract(
         dataset, root=root, protocol=protocol, meld_clips=meld_clips, memo=memo, columns=columns
     )
     names = plain_name(name or dataset_name), plain_name(encoders_name)
-    index_path = folder.index_path(*names)
+    index_path, receipts = folder.index_path(*names), None
+    if command and not (transcribe or given):
+        asked = {modality: own for modality, own in chosen.items() if not named or modality in named}
+        receipts = Receipts(folder, names, command, corpus, asked)
+        if receipt := receipts.valid(memo):
+            return _repeated(receipt, folder, names, len(corpus.turns), log, began)
     stamp, previous = _stamp(index_path), _previous(index_path, log)
+    first_notice = len(log.notices)
     if previous and name is None:
         _refuse_namesake(previous, corpus)
     imports = read_imports(given, previous, chosen, corpus.turns, log)
@@ -132,6 +137,7 @@ def extract(
     available = _available(corpus, chosen, named, log)
     if not (available or imports or (previous and previous.imports.keys() - given.keys())):
         raise FpkdError(f"{corpus.source.path} has no text, audio or video to extract, and no --features are given.")
+    lasting = log.notices[first_notice:]  # a rerun would give these too, and not those about the work
     folder.create([] if check else [*available, *imports])
     with (
         DraftWriter(index_path, Index(*names, corpus.source, [], {}, command), [*available, *imports]) as draft,
@@ -166,16 +172,19 @@ def extract(
             failures |= dict.fromkeys(group, _check(own, log) if check else _compute(own, workers, memo, log))
 
         result = ExtractResult(*names, folder.folder, len(corpus.turns), notices=log.notices)
-        done = {}
+        done, first_notice = {}, len(log.notices)
         for modality, plan in work.items():
             column = plan.column(failures[modality])
             if any(column.keys) or set(column.causes) - {Cause.NO_STREAM, Cause.NOT_GIVEN}:
                 done[modality] = column
-                result.count(modality, column, sum(key in plan.todo for key in column.keys), check=check)
+                result.count(modality, column.causes, sum(key in plan.todo for key in column.keys), check=check)
+                if column.input == IMPORTED:
+                    result.empty_cells[modality] = column.settings["empty_cells"]
             elif column.input != "text":
                 _skip(modality, "none of the files has such a track", named, log)
             elif not check:
                 _skip(modality, "Whisper heard no words", named, log)
+        lasting += log.notices[first_notice:]
 
         absent = [row for m, column in done.items() for row in absences(corpus.turns, m, column.input, column.entries)]
         result.masked_list = write_list(folder.absence_list(*names, check=check), absent)
@@ -190,9 +199,24 @@ def extract(
                 done |= _others(latest, {*work, *given}, corpus, chosen, folder, memo, log)
             memo.save()
             turns = with_recordings(corpus.turns, plans.values(), latest)
-            turns = with_soundprints(turns, plans.values(), workers.soundprints, latest, memo, log)
-            Index(*names, corpus.source, turns, {m: done[m] for m in in_order(done)}).write(index_path)
+            turns, is_whole = with_soundprints(turns, plans.values(), workers.soundprints, latest, memo, log)
+            written = Index(*names, corpus.source, turns, {m: done[m] for m in in_order(done)}).write(index_path)
+            if receipts and is_whole and not imports:
+                receipts.write(written, plans, done, lasting)
         _mend(folder, log)  # the shards that planning could not open
+    return result
+
+
+def _repeated(
+    receipt: Receipt, cache: Cache, names: tuple[str, str], turns: int, log: Log, began: float
+) -> ExtractResult:
+    for notice in receipt.notices:
+        log.notice(notice)
+    result = ExtractResult(*names, cache.folder, turns, notices=log.notices)
+    for modality, causes in receipt.causes.items():
+        result.count(modality, causes, 0, check=False)
+    result.masked_list = cache.absence_list(*names, check=False) if receipt.absences else None
+    result.seconds = round(time.monotonic() - began, 2)
     return result
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from fpkd.cache.index import Index
 from fpkd.cache.memo import FileMemo
+from fpkd.core.features import Absent
 from fpkd.core.log import Log
 from fpkd.core.machine import usable_cores
 from fpkd.core.turns import Clip, Turn
@@ -22,8 +23,11 @@ def with_soundprints(
     previous: Index | None,
     memo: FileMemo,
     log: Log,
-) -> list[Turn]:
-    """For turns that have their `recording`. `fresh` are the soundprints, by key, of what was just encoded."""
+) -> tuple[list[Turn], bool]:
+    """For turns that have their `recording`. `fresh` are the soundprints, by key, of what was just encoded.
+
+    Also returns whether no clip is left to try again.
+    """
     earlier = {_stretch(turn): turn.soundprint for turn in (previous.turns if previous else ()) if turn.soundprint}
     keys = {
         place: key
@@ -47,19 +51,21 @@ def with_soundprints(
     return [
         replace(turn, soundprint=known.get(keys.get(place, "")) or earlier.get(_stretch(turn), ""))
         for place, turn in enumerate(turns)
-    ]
+    ], clips.keys() <= known.keys()
 
 
 def _stretch(turn: Turn) -> Clip | None:
-    return turn.audio and replace(turn.audio, path=turn.recording)
+    return (clip := turn.audio) and Clip(turn.recording, clip.start, clip.end, clip.region, clip.channel)
 
 
 def _decoded(clips: Mapping[str, Clip], log: Log) -> dict[str, str]:
-    """For sound that was encoded before, as by an extraction that was stopped."""
+    """For sound that was encoded before, as by an extraction that was stopped. It is empty where none can be had."""
     found: dict[str, str] = {}
     with contextlib.closing(DecoderPool(min(usable_cores(), MAX_DECODERS))) as pool:
         pool.soundprints = found
         with pool.decode(jobs_for(clips)) as sounds, log.progress("soundprints", len(clips), wait=2) as bar:
-            for _ in sounds:
+            for key, sound in sounds:
+                if isinstance(sound, Absent) and sound.cause.is_lasting:
+                    found[key] = ""
                 bar.update()
     return found

@@ -78,7 +78,7 @@ def forget(
     kept = {key for index in after.values() for column in index.columns.values() for key in column.keys if key}
     deletion.add_shards(folder.shards(), lambda store: kept)
     deletion.add_transcripts(after.values())
-    deletion.add_files([*partial_files(folder), *folder.absence_lists()])
+    deletion.add_files([*partial_files(folder), *folder.absence_lists(), *folder.receipts()])
     changed = [path for path in after if after[path] is not before[path] and deletion.may_change(path)]
     deletion.add_files(path for path in changed if not after[path].turns)
 
