@@ -163,10 +163,16 @@ def cases(b: Bench) -> Iterator[Case]:
         f"evaluate, {MELD_TURNS:,} turns",
         lambda: ["evaluate", b.run(MELD_TURNS), "--dataset", NAME, *b.features(MELD_TURNS)],
     )
+    yield "runs", lambda: ["runs", b.run(SMALL).parent]
     yield "faces, 17 clips", lambda: ["faces", "--dataset", b.short(17)]
     yield f"ablate, 1 seed, {SMALL:,} turns", lambda: ["ablate", *b.features(SMALL), "--seeds", 1]
     yield f"sweep, 4 trials, {SMALL:,} turns", lambda: ["sweep", *b.features(SMALL), "--seeds", 1, "--trials", 4]
     yield "predict, one clip", lambda: ["predict", b.demo_run(), b.clips[0], "--text", "Oh, no!"]
+    for n in (100, 1000):
+        yield (
+            f"predict, text alone, {n:,} turns",
+            lambda n=n: ["predict", b.demo_run(), b.text(n), "--out", "turns.csv"],
+        )
     yield "predict, a folder of 17 clips", lambda: ["predict", b.demo_run(), b.short(17).parent, *whisper]
     for minutes in (6, 60):
         yield (

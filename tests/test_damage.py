@@ -89,7 +89,8 @@ def test_a_shard_that_is_restored_from_a_copy_is_kept(extract):
         fpkd.open_cache().features("text")
     shard.write_bytes(before[shard])
     assert extract().encoded == {"text": 0}
-    assert contents() == before
+    receipt = next(path for path in before if path.suffix == ".receipt")  # which holds the shard's times
+    assert contents() | {receipt: before[receipt]} == before
 
 
 def test_verify_names_each_fault_and_exits_with_an_error(extract):

@@ -13,6 +13,9 @@ from support.models import save_model, write_encoders
 import fpkd
 from fpkd.cache.folder import Cache
 from fpkd.core.errors import IncompleteError
+from fpkd.core.log import Log
+from fpkd.core.turns import Clip
+from fpkd.pipeline.soundprints import _decoded
 
 INDEX = Path("fpkd-cache/extractions/calls-manifest/own.json")
 
@@ -98,3 +101,8 @@ def test_each_loss_in_the_cache_is_noticed(extract):
         leftover.touch()
         extract()
         assert not leftover.exists()
+
+
+def test_only_a_soundprint_that_may_yet_be_had_is_left_to_try_again():
+    Path("corrupt.wav").write_text("not sound")
+    assert _decoded({name: Clip(f"{name}.wav") for name in ("corrupt", "gone")}, Log(quiet=True)) == {"corrupt": ""}
