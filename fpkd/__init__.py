@@ -1,9 +1,11 @@
 """Emotion recognition in conversation from words, voice and face."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from fpkd.core.errors import FpkdError
+from fpkd.core.garbage import lasting_objects
 
 if TYPE_CHECKING:
     from fpkd.cache.export import cache_export
@@ -71,6 +73,9 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'fpkd' has no attribute {name!r}")
+    if _HOMES[name] not in sys.modules:
+        with lasting_objects():
+            importlib.import_module(_HOMES[name])
     return getattr(importlib.import_module(_HOMES[name]), name)
 
 

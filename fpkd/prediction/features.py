@@ -13,6 +13,7 @@ from fpkd.cache.memo import FileMemo
 from fpkd.core.devices import choose_device, fastest_precision
 from fpkd.core.errors import FpkdError
 from fpkd.core.features import Absent, Cause, Feature, Features
+from fpkd.core.garbage import lasting_objects
 from fpkd.core.log import Log, advancing, counted
 from fpkd.core.modalities import HARMLESS, IMPORTED, Modality, Origin, describe_empty_cells
 from fpkd.core.settings import import_class
@@ -95,7 +96,8 @@ class RunEncoders:
         for modality in wanted:
             extractors[modality].models[modality] = self._rebuilt(modality)
         for modality in wanted:
-            import_class(extractors[modality].models[modality].checkpoint.encoder, "encoder")
+            with lasting_objects():
+                import_class(extractors[modality].models[modality].checkpoint.encoder, "encoder")
 
     def encode(
         self,
