@@ -24,17 +24,19 @@ _ONE_AT_A_TIME = threading.Lock()  # while it builds a model, the library change
 def load_model(checkpoint: Checkpoint, runtime: Runtime, model_class: Any = transformers.AutoModel) -> Any:
     """A text model may be too large for main memory, so each of its weights goes straight from file to device."""
     unused = UNUSED_WEIGHTS if checkpoint.input == "text" else (*UNUSED_WEIGHTS, WHISPERS_DECODER)
+    is_encoder_alone = checkpoint.family == "whisper" and model_class is transformers.AutoModel
     with _ONE_AT_A_TIME, loading(checkpoint):
         model, report = model_class.from_pretrained(
             checkpoint.folder,
             dtype=runtime.dtype,
             device_map=runtime.device if checkpoint.input == "text" else None,
             output_loading_info=True,
+            **({"decoder_layers": 0} if is_encoder_alone else {}),
         )
         # The library would fill these with random numbers.
         if lacking := sorted(k for k in report["missing_keys"] if not any(part in k for part in unused)):
             raise ValueError(f"it lacks {len(lacking)} of its architecture's weights, such as {lacking[0]}")
-        if checkpoint.family == "whisper" and model_class is transformers.AutoModel:
+        if is_encoder_alone:
             model = model.encoder
     with needing_memory(checkpoint.name):  # the files are sound by now
         return model.to(runtime.device).eval()

@@ -13,6 +13,7 @@ import torch
 from fpkd.core.devices import Runtime, choose_device, needing_memory
 from fpkd.core.errors import FpkdError
 from fpkd.core.features import Absent, Feature, if_finite, measured
+from fpkd.core.garbage import lasting_objects
 from fpkd.core.machine import usable_cores
 from fpkd.core.modalities import LAYOUTS, Modality
 from fpkd.core.settings import import_class
@@ -104,6 +105,7 @@ class Extractor:
         return measured(values, given.mask)
 
 
+@lasting_objects()
 def load_encoder(model: Model, device: torch.device) -> Encoder:
     kind = import_class(model.checkpoint.encoder, "encoder")
     encoder: Encoder = kind(model.checkpoint, model.settings, Runtime(device, model.precision))
