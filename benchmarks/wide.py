@@ -114,7 +114,7 @@ class Bench:
 
 
 def _pretend_extraction(folder: Path, turns: int) -> None:
-    """A file for each turn, and a placeholder under each real key. An unchanged extraction reads neither."""
+    """A file for each turn, and placeholders for its features and soundprint. An unchanged extraction reads none."""
     folder.mkdir()
     for number in range(turns):
         (folder / f"{number}.mp4").write_text(str(number))
@@ -128,6 +128,9 @@ def _pretend_extraction(folder: Path, turns: int) -> None:
         keys = list(gather_inputs(table, settings, memo, Log(quiet=True)).by_key)
         for first in range(0, len(keys), SHARD_TURNS):
             store.write(dict.fromkeys(keys[first : first + SHARD_TURNS], placeholder))
+        for key, turn in zip(keys, table, strict=True) if modality == "audio" else ():
+            memo.add_soundprints(turn.audio.path, {key: key})
+    memo.save()
     fpkd.extract(manifest, cache=cache.folder, quiet=True)
 
 
@@ -160,10 +163,16 @@ def cases(b: Bench) -> Iterator[Case]:
         f"evaluate, {MELD_TURNS:,} turns",
         lambda: ["evaluate", b.run(MELD_TURNS), "--dataset", NAME, *b.features(MELD_TURNS)],
     )
+    yield "runs", lambda: ["runs", b.run(SMALL).parent]
     yield "faces, 17 clips", lambda: ["faces", "--dataset", b.short(17)]
     yield f"ablate, 1 seed, {SMALL:,} turns", lambda: ["ablate", *b.features(SMALL), "--seeds", 1]
     yield f"sweep, 4 trials, {SMALL:,} turns", lambda: ["sweep", *b.features(SMALL), "--seeds", 1, "--trials", 4]
     yield "predict, one clip", lambda: ["predict", b.demo_run(), b.clips[0], "--text", "Oh, no!"]
+    for n in (100, 1000):
+        yield (
+            f"predict, text alone, {n:,} turns",
+            lambda n=n: ["predict", b.demo_run(), b.text(n), "--out", "turns.csv"],
+        )
     yield "predict, a folder of 17 clips", lambda: ["predict", b.demo_run(), b.short(17).parent, *whisper]
     for minutes in (6, 60):
         yield (

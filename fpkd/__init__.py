@@ -1,14 +1,17 @@
 """Emotion recognition in conversation from words, voice and face."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from fpkd.core.errors import FpkdError
+from fpkd.core.garbage import lasting_objects
 
 if TYPE_CHECKING:
+    from fpkd.cache.export import cache_export
     from fpkd.cache.maintenance.prune import cache_prune
     from fpkd.cache.maintenance.verify import cache_verify
-    from fpkd.cache.reading import cache_export, cache_info, open_cache
+    from fpkd.cache.reading import cache_info, open_cache
     from fpkd.heads.experiments.ablate import ablate
     from fpkd.heads.experiments.compare import compare
     from fpkd.heads.experiments.evaluate import evaluate
@@ -47,7 +50,7 @@ __all__ = [
 # Imported on first use, so that neither stage pays for the other's libraries.
 _HOMES = {
     "ablate": "fpkd.heads.experiments.ablate",
-    "cache_export": "fpkd.cache.reading",
+    "cache_export": "fpkd.cache.export",
     "cache_forget": "fpkd.heads.forget",
     "cache_info": "fpkd.cache.reading",
     "cache_prune": "fpkd.cache.maintenance.prune",
@@ -70,6 +73,9 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'fpkd' has no attribute {name!r}")
+    if _HOMES[name] not in sys.modules:
+        with lasting_objects():
+            importlib.import_module(_HOMES[name])
     return getattr(importlib.import_module(_HOMES[name]), name)
 
 
