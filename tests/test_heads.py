@@ -86,6 +86,18 @@ def test_a_heads_own_loss_is_what_training_minimises():
     assert fpkd.fit(cache=made.write("cache"), head="odd_heads:Contrary", seeds=1).test.accuracy < 10
 
 
+def test_the_docs_head_with_its_own_settings():
+    code = re.search(r"```python\n(# deep.py.*?)```", (DOCS / "own-heads.md").read_text(), re.DOTALL)[1]
+    Path("docs_deep.py").write_text(code)
+    make(40, modalities=["text"]).plant("text").write("fpkd-cache")
+    fitted = fpkd.fit(head="docs_deep:Deep", layers=1, activation="Tanh", seeds=1)
+    assert fitted.test.weighted_f1 > 90
+    assert [type(part).__name__ for part in Run.load(fitted.run).loaded().held[0].module.layers][1:] == [
+        "Tanh",
+        "Linear",
+    ]
+
+
 def test_the_docs_example_head():
     code = re.search(r"```python\n(# my_heads.py.*?)```", (DOCS / "own-heads.md").read_text(), re.DOTALL)[1]
     Path("my_heads.py").write_text(code)

@@ -109,7 +109,7 @@ def test_scores_are_read_as_people_write_them():
     np.testing.assert_equal(found, [3.5, -2, 40, nan, nan, nan])
 
 
-@pytest.mark.parametrize("cell", ["high", "3 or 4", "inf", "-99", "999", "-9", "-1", "9"])
+@pytest.mark.parametrize("cell", ["high", "3 or 4", "inf", "1,250", "-99", "999", "-9", "-1", "9"])
 def test_a_cell_that_is_no_score_is_named(cell):
     with pytest.raises(FpkdError, match=f"t4 has '{cell}' in the column v"):
         read("scores", v=["1", "2", "4", "5", cell])

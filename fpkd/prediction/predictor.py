@@ -4,7 +4,7 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import ClassVar, Self, get_args
 
@@ -16,18 +16,28 @@ from fpkd.core.errors import FpkdError, require_choice
 from fpkd.core.features import Cause
 from fpkd.core.files import digest, keeping_edits
 from fpkd.core.log import Log, counted
-from fpkd.core.modalities import Modality
 from fpkd.core.turns import INPUTS, Turn
 from fpkd.heads.predictions import PredictedTurn
 from fpkd.heads.run import Run
 from fpkd.pipeline.absences import Absence, too_many_faults
 from fpkd.pipeline.corpora.clips import MEDIA_SUFFIXES, SOUND_SUFFIXES
 from fpkd.pipeline.corpora.columns import ColumnMap, parse_columns
-from fpkd.pipeline.corpora.formats import OTHER_WORKBOOK_SUFFIXES, WORKBOOK_SUFFIXES, annotations
-from fpkd.pipeline.corpora.manifest import read_manifest, turns_of_rows
-from fpkd.pipeline.corpora.subtitles import DOCUMENT_SUFFIXES, SUFFIXES, is_transcript, read_transcript
-from fpkd.pipeline.imported import GivenByName, Imported
+from fpkd.pipeline.corpora.formats import annotations
+from fpkd.pipeline.corpora.manifest import read_manifest
+from fpkd.pipeline.corpora.subtitles import DOCUMENT_SUFFIXES, is_transcript, read_transcript
+from fpkd.pipeline.imported import GivenByName
 from fpkd.pipeline.speech.transcription import DEFAULT_TRANSCRIBER, Transcriber, describe_languages
+from fpkd.prediction.calls import (
+    MANIFEST_SUFFIXES,
+    NO_COLUMNS,
+    WAYS_ON,
+    Call,
+    Rows,
+    check_options,
+    dialogue_of,
+    names_recording,
+    with_files_present,
+)
 from fpkd.prediction.features import RunEncoders, describe_rows, imported_for
 from fpkd.prediction.folders import (
     Journal,
@@ -45,31 +55,11 @@ from fpkd.prediction.outputs import FORMATS, TIMELINES, OutputFormat, Prediction
 from fpkd.prediction.pairing import misfit
 from fpkd.prediction.recordings import Channels, Cutting, Recording, cut_recordings, subtitles_alone, survey_jobs
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".jsonl", ".ndjson", ".json")
-MANIFEST_SUFFIXES = TABLE_SUFFIXES + WORKBOOK_SUFFIXES + OTHER_WORKBOOK_SUFFIXES + annotations.SUFFIXES
 KINDS_OF_INPUT = (
     "INPUT is a recording, a folder, a transcript, an ELAN file, a TextGrid, or a manifest in CSV, .xlsx or JSON Lines."
 )
-TEXT_SUFFIXES = MANIFEST_SUFFIXES + SUFFIXES + DOCUMENT_SUFFIXES
-NO_COLUMNS = "--column is for manifests, ELAN files and TextGrids."
-WAYS_ON = "Give the media's folder with --root, or go without them with --allow-missing."
 
-Rows = Iterable[str | Mapping[str, object]]
 Source = str | Path | Rows
-
-
-@dataclass(frozen=True)
-class _Call:
-    cutting: Cutting
-    modalities: tuple[Modality, ...]
-    inputs: set[str]  # that those modalities are made from
-    imports: dict[Modality, Imported]
-    columns: dict[str, str]
-    transcribe: bool | None
-    allow_missing: bool
-    explain: bool
-    log: Log
-    memo: FileMemo  # so that a recording is hashed once for its words, sound and face
 
 
 class BasePredictor:
@@ -133,7 +123,7 @@ class BasePredictor:
         cues, file, base = (_path(given) if given else None for given in (subtitles, out, root))
         cutting = Cutting(channels, one_turn or text is not None, text or "")
         named = parse_columns(columns)
-        _check_options(path, cues, cutting, bool(named))
+        check_options(path, cues, cutting, bool(named))
         ending = file.suffix.lower() if file else ""
         inputs = {origin.input for origin in origins}
         if file:
@@ -141,7 +131,7 @@ class BasePredictor:
             self.formats[ending].require(file, [path, cues], "video" in inputs)
         imports = imported_for(self._run, features, chosen, log)
         explains = explain or bool(file and self.formats[ending].explains)
-        call = _Call(cutting, chosen, inputs, imports, named, transcribe, allow_missing, explains, log, FileMemo(None))
+        call = Call(cutting, chosen, inputs, imports, named, transcribe, allow_missing, explains, log, FileMemo(None))
 
         failed: dict[str, str] = {}
         journal = Journal(None, None)
@@ -161,11 +151,11 @@ class BasePredictor:
             if isinstance(source, str | Path):
                 turns = self._read(_path(source), cues, base, call)
             else:
-                turns = self._filled(_present(_dialogue(source, base, call), call), call)
+                turns = self._filled(with_files_present(dialogue_of(source, base, call), call), call)
             require_one_timeline(turns, ending)
             describe_rows(imports, {turn.id for turn in turns}, log)
             labelled = self._label(turns, call)
-            if path and _is_recording(path):
+            if path and names_recording(path):
                 if problem := self._unheard(turns, labelled, call):
                     raise FpkdError(f"Can't use {path}: {problem}")
             elif problem := too_many_faults(self._absences(turns, labelled, call), len(turns)):
@@ -198,12 +188,12 @@ class BasePredictor:
         if copy:
             result.notices.append(f"{file} may have been edited since fpkd wrote it, so it is kept as {copy.name}.")
 
-    def _label(self, turns: Sequence[Turn], call: _Call) -> list[PredictedTurn]:
+    def _label(self, turns: Sequence[Turn], call: Call) -> list[PredictedTurn]:
         return label_turns(
             self._run, self._encoders, turns, call.modalities, call.imports, call.memo, call.log, explain=call.explain
         )
 
-    def _absences(self, turns: Sequence[Turn], labelled: Sequence[PredictedTurn], call: _Call) -> list[Absence]:
+    def _absences(self, turns: Sequence[Turn], labelled: Sequence[PredictedTurn], call: Call) -> list[Absence]:
         """Those that count against going on."""
         return [
             Absence(turn.id, modality, Cause(cause), cause, clip.path)
@@ -212,7 +202,7 @@ class BasePredictor:
             if not call.allow_missing and (clip := turn.clip(self._run.record.features[modality].input))
         ]
 
-    def _unheard(self, turns: Sequence[Turn], labelled: Sequence[PredictedTurn], call: _Call) -> str | None:
+    def _unheard(self, turns: Sequence[Turn], labelled: Sequence[PredictedTurn], call: Call) -> str | None:
         """What to tell the user, if too many of one recording's turns could not be read from it."""
         faults = [absence for absence in self._absences(turns, labelled, call) if absence.cause.is_file_fault]
         if not too_many_faults(faults, len(turns)):
@@ -223,11 +213,11 @@ class BasePredictor:
             "To go on all the same, give --allow-missing."
         )
 
-    def _prepare(self, call: _Call, inputs: Container[str]) -> None:
+    def _prepare(self, call: Call, inputs: Container[str]) -> None:
         """So that a run that will be refused is refused before Whisper's work."""
         self._encoders.prepare([m for m in call.modalities if self._run.record.features[m].input in inputs])
 
-    def _read(self, path: Path, cues: Path | None, root: Path | None, call: _Call) -> list[Turn]:
+    def _read(self, path: Path, cues: Path | None, root: Path | None, call: Call) -> list[Turn]:
         if (is_transcript(path) and not call.columns) or path.suffix.lower() in DOCUMENT_SUFFIXES:
             origin = read_transcript(path).origin
             if "text" not in call.inputs:
@@ -257,7 +247,7 @@ class BasePredictor:
         self,
         path: Path,
         root: Path | None,
-        call: _Call,
+        call: Call,
         recording: Path | None = None,
         files: Sequence[Path] | None = None,
     ) -> list[Turn]:
@@ -272,9 +262,9 @@ class BasePredictor:
         )
         for notice in corpus.notices:
             call.log.notice(notice)
-        return self._filled(_present(corpus.turns, call), call)
+        return self._filled(with_files_present(corpus.turns, call), call)
 
-    def _cut(self, recordings: Sequence[Recording], call: _Call) -> tuple[list[Turn], dict[str, str]]:
+    def _cut(self, recordings: Sequence[Recording], call: Call) -> tuple[list[Turn], dict[str, str]]:
         has_video = any(recording.path.suffix.lower() not in SOUND_SUFFIXES.split() for recording in recordings)
         decoders = self._encoders.sound_decoders or self._transcriber.decoders
         with decoders.decode(survey_jobs(recordings)) as decoded:  # they start while the encoders are prepared
@@ -283,7 +273,7 @@ class BasePredictor:
         cut = cut_recordings(recordings, surveys, call.cutting, call.inputs, self._transcriber, call.log)
         return self._filled(cut.turns, replace(call, transcribe=call.transcribe is not False)), cut.failed
 
-    def _filled(self, turns: list[Turn], call: _Call) -> list[Turn]:
+    def _filled(self, turns: list[Turn], call: Call) -> list[Turn]:
         """Unless told, Whisper fills empty text where no turn has any, or where the run was trained on its words."""
         wanted = call.transcribe
         if wanted is None:
@@ -295,7 +285,7 @@ class BasePredictor:
         return self._transcriber.fill(turns, Transcripts(None), call.memo, call.log)
 
     def _folder(
-        self, folder: Path, root: Path | None, journal: Journal, call: _Call
+        self, folder: Path, root: Path | None, journal: Journal, call: Call
     ) -> tuple[list[PredictedTurn], dict[str, str]]:
         """What `extract` would read of its annotation files, and then the recordings that those are not about."""
         files = annotation_files(folder) if call.cutting == Cutting() else []
@@ -326,7 +316,7 @@ class BasePredictor:
         return annotated + with_classes(labelled, recordings), failed
 
     def _recordings(
-        self, recordings: Sequence[Recording], journal: Journal, call: _Call
+        self, recordings: Sequence[Recording], journal: Journal, call: Call
     ) -> tuple[list[PredictedTurn], dict[str, str]]:
         done = {r.name: before for r in recordings if (before := journal.recall(r)) is not None}
         if done:
@@ -354,50 +344,3 @@ class BasePredictor:
 
 def _path(given: str | Path) -> Path:
     return Path(given).expanduser()
-
-
-def _is_recording(path: Path) -> bool:
-    return not path.is_dir() and path.suffix.lower() not in TEXT_SUFFIXES
-
-
-def _present(turns: list[Turn], call: _Call) -> list[Turn]:
-    """As in `extract`, many faulty files mean a wrong folder. Missing ones are known before any work is done."""
-    absent = [
-        Absence(turn.id, kind, Cause.MISSING_FILE, "", clip.path)
-        for turn in turns
-        for kind in sorted(call.inputs)
-        if (clip := turn.clip(kind)) and not os.path.isfile(clip.path)
-    ]
-    if not call.allow_missing and (problem := too_many_faults(absent, len(turns))):
-        raise FpkdError(f"{problem}\n{WAYS_ON}")
-    return turns
-
-
-def _dialogue(source: Rows, root: Path | None, call: _Call) -> list[Turn]:
-    """Rows that name no dialogue are one."""
-    if isinstance(source, Mapping):
-        raise FpkdError("Give a list of turns, even for one: [{'text': ...}].")
-    rows = [{"text": row} if isinstance(row, str) else row for row in source]
-    notices: list[str] = []
-    turns = turns_of_rows(
-        rows, root or Path.cwd(), columns=call.columns, dialogue="1", needs_inputs=not call.imports, notices=notices
-    )
-    for notice in notices:
-        call.log.notice(notice)
-    return turns
-
-
-def _check_options(path: Path | None, cues: Path | None, cutting: Cutting, has_columns: bool) -> None:
-    for given in (path, cues):
-        if given and not (os.path.isfile(given) or os.path.isdir(given)):
-            raise FpkdError(f"There is no file or folder {str(given)!r}.")
-    is_folder = path is not None and path.is_dir()
-    is_recording = path is not None and _is_recording(path)
-    if (cues or cutting.text) and not is_recording:
-        raise FpkdError("--subtitles and --text are for one recording. In a folder, talk.srt goes with talk.mp4.")
-    if has_columns and path and not (is_folder or is_recording or path.suffix.lower() in MANIFEST_SUFFIXES):
-        raise FpkdError(NO_COLUMNS)
-    if cutting != Cutting() and not (is_recording or is_folder):
-        raise FpkdError("--one-turn and --channels are for recordings. A manifest has start, end and channel columns.")
-    if cutting.one_turn and (cues or cutting.channels == "split"):
-        raise FpkdError("--one-turn and --text keep a recording whole, while --subtitles and --channels split cut it.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 TITLES = {"ccc": "concordance", "pearson": "Pearson's r", "mae": "mean absolute error"}
 DIGITS = 6  # significant ones, in a prediction
 LARGEST = 1e15
+THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 LIKE_SCALES, UNLIKE_SCALES = 0.75, 0.25  # shares of a score's range that every dataset covers
 MOST_STRETCH = 4  # a head whose outputs vary less than this share of the truth has found next to nothing
 
@@ -88,6 +90,9 @@ class Regression(Task):
             for cell, number in numbers.items():
                 if number is None or abs(number) > LARGEST:
                     raise columns.fault(column, cell, "which is not a score. Mend it, or leave the cell empty.")
+            commas = [cell for cell in numbers if "," in cell]
+            if commas and all(map(THOUSANDS.fullmatch, commas)):
+                raise columns.fault(column, commas[0], "where the comma may mark decimals or thousands.")
             codes = set() if columns.knows_missing else missing_codes(n for n in numbers.values() if n is not None)
             for cell in (cell for cell, number in numbers.items() if number in codes):
                 raise columns.fault(
