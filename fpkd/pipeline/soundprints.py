@@ -61,6 +61,8 @@ def _stretch(turn: Turn) -> Clip | None:
 def _decoded(clips: Mapping[str, Clip], log: Log) -> dict[str, str]:
     """For sound that was encoded before, as by an extraction that was stopped. It is empty where none can be had."""
     found: dict[str, str] = {}
+    if not clips:
+        return found
     with contextlib.closing(DecoderPool(min(usable_cores(), MAX_DECODERS))) as pool:
         pool.soundprints = found
         with pool.decode(jobs_for(clips)) as sounds, log.progress("soundprints", len(clips), wait=2) as bar:
