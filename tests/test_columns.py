@@ -243,3 +243,12 @@ def test_labels_beside_a_confidence_alone_are_kept_with_a_notice():
 def test_predictions_cut_down_to_their_confidence_are_no_labels():
     rows = ["Oh.,joy,0.812345", "No.,anger,0.70321", "Hm.,joy,1.0"]
     assert [turn.label for turn in read("text,emotion,confidence", *rows).turns] == [None] * 3
+
+
+@pytest.mark.parametrize(
+    "more",
+    [["Who?,What happened?,How did you feel?", 'x,y,"{""ImportId"":""QID2""}"'], [",Open-Ended Response,Response"]],
+)
+def test_a_surveys_further_header_rows_are_no_turns(more):
+    turns = read("PROLIFIC_PID,text,emotion", *more, "5f1,The bus was late.,anger", "5f2,We won.,joy").turns
+    assert [(turn.speaker, turn.label) for turn in turns] == [("5f1", "anger"), ("5f2", "joy")]

@@ -25,6 +25,8 @@ EXPORTS = {
     "teams-copied.txt": f"0:0:1.0 --> 0:0:4.0\nAnna Lee\n{FIRST}\n0:0:4.0 --> 0:0:6.0\nBen\n{SECOND}\n",
     "teams.txt": f"Trip\nMarch 4, 2026, 10:00AM\n6s\n\nBen started transcription\n\nAnna Lee   0:01\n{FIRST}\n"
     f"Ben   0:04\n{SECOND}\nBen stopped transcription\n",
+    "teams-events.txt": f"Trip\n\nAnna Lee   0:01\n{FIRST}\n\nBen joined the meeting\nCole, Kim left the meeting\n\n"
+    f"Ben   0:04\n{SECOND}\n",
     "teams-german.txt": f"Reise\n\nBen Transkription gestartet\n\nAnna Lee   0:01\n{FIRST}\n\nBen   0:04\n{SECOND}\n\n"
     "Ben Transkription beendet\n",
     "youtube-panel.txt": f"0:01\n1 second\nAnna Lee: {FIRST}\n0:04\n4 seconds\nBen: {SECOND}\n",

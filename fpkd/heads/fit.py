@@ -91,7 +91,7 @@ def fit_data(data: FitData, settings: FitSettings, out: str | Path | None, log: 
         targets = _to_predict(data)
         predicted = run.predict(data.turns, data.extraction, targets)
         _, dev, test = map(np.concatenate, zip(*splits.folds, strict=True))
-        scored = {"dev": (dev, np.concatenate(on_dev, axis=1)), "test": (test, predicted.by_seed[:, test])}
+        of_dev, of_test = np.concatenate(on_dev, axis=1), predicted.by_seed[:, test]
         tested = {modality: test[present[modality][test]] for modality in predicted.students}
 
         result = FitResult(
@@ -112,16 +112,15 @@ def fit_data(data: FitData, settings: FitSettings, out: str | Path | None, log: 
             class_counts=dict(zip(task.names, task.has(truth).sum(0).tolist(), strict=True)),
             left_out=data.left_out,
             causal=run.record.causal,
-            dev=task.score(truth[dev], scored["dev"][1]),
-            test=task.score(truth[test], scored["test"][1]) if len(test) else None,
+            dev=task.score(truth[dev], of_dev),
+            test=task.score(truth[test], of_test) if len(test) else None,
             datasets={
                 name: DatasetScores(
-                    **{
-                        split: score_within(task, truth, data.extraction.parts[name].turns, *own)
-                        for split, own in scored.items()
-                    }
+                    score_within(task, truth, part.turns, dev, of_dev),
+                    score_within(task, truth, part.turns, test, of_test),
                 )
-                for name in run.record.datasets
+                for name, part in data.extraction.parts.items()
+                if run.record.datasets
             },
             students={
                 m: task.score(truth[own], predicted.students[m][:, own]) for m, own in tested.items() if len(own)

@@ -91,16 +91,10 @@ class FitData:
     def _standardised(self, modality: Modality, turns: Indices, held: Indices) -> tuple[Scaler, Reader]:
         """The features are read afresh and scaled where they lie, so they are in memory only once."""
         origin, read = self.index.columns[modality], functools.partial(self.extraction.features, modality)
-        scaler = None
-        if width := self.widths.get(modality):
-            dialogues = {self.turns[turn].dialogue for turn in turns}
-            context = [n for n in held if self.turns[n].label is None and self.turns[n].dialogue in dialogues]
-            seen = np.union1d(turns, context).astype(np.intp)
-            scaler = fit_projecting_scaler(origin, read, seen[self.extraction.present(modality)[seen]], width)
+        scaler = self._projecting_scaler(modality, turns) if modality in self.widths else None
         if modality in self.streamed:
-            return (own := scaler or fit_scaler(origin, read, turns)), lambda some: standardised(
-                origin, own, read(some)
-            )
+            own = scaler or fit_scaler(origin, read, turns)
+            return own, lambda wanted: standardised(origin, own, read(wanted))
         if scaler:
             values, mask = standardised_in_chunks(origin, scaler, read, held)
         else:
@@ -115,6 +109,14 @@ class FitData:
             return values.index_select(0, rows), mask.index_select(0, rows)
 
         return scaler, select
+
+    def _projecting_scaler(self, modality: Modality, train: Indices) -> Scaler:
+        """The unlabelled turns of train's dialogues count too, as the head reads them as context."""
+        dialogues = {self.turns[turn].dialogue for turn in train}
+        is_seen = np.array([turn.label is None and turn.dialogue in dialogues for turn in self.turns])
+        is_seen[train] = True
+        read, seen = functools.partial(self.extraction.features, modality), is_seen & self.extraction.present(modality)
+        return fit_projecting_scaler(self.index.columns[modality], read, np.flatnonzero(seen), self.widths[modality])
 
     def record(self, settings: FitSettings) -> Record:
         """Of a run that has no heads yet."""

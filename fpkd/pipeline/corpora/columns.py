@@ -39,7 +39,7 @@ NAMES = {
     "id": r"u?uid|(utt|turn|clip|seg(ment)?|sample)id",
     "dialogue": rf"(dialog(ue)?|dia|conv(ersation|o)?|scene|call|meeting|chat|thread|interview){_NUMBER}",
     "speaker": rf"(speaker|spkr?|actor|talker|participant|person|character){_NUMBER}"
-    r"|(subj(ect)?|client)(id|no|num(ber)?|code)",
+    r"|(subj(ect)?|client|respondent)(id|no|num(ber)?|code)|prolificp?id",
     "text": r"(utterance|sentence|transcript(ion)?|words)(text)?|(raw|clean|normali[sz]ed|utt)text",
     "audio": rf"(audio|wave?|sound|speech){_FILE}|pathto(audio|wav)",
     "video": rf"(video|mp4|movie){_FILE}|pathtovideo",
@@ -53,7 +53,7 @@ NAMES = {
 # These often mean something else, so they are only pointed out.
 PERHAPS = {
     "dialogue": r"(session|episode|video|recording)(id)?",
-    "speaker": r"subj(ect)?|user(id|name)?|author|name|who|interviewee|patient|pid",
+    "speaker": r"subj(ect)?|user(id|name)?|author|name|who|interviewee|patient|respondent|worker(id)?|pid",
     "text": r"content|line|message|comment|caption",
     "label": r"sentiment|category|target|annotation|mood",
 }

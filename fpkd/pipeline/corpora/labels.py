@@ -15,6 +15,7 @@ from fpkd.core.turns import Turn
 from fpkd.pipeline.corpora.tables import SHOWN_OF_A_KIND, Row
 
 COMPUTED = re.compile(r"0[.,]\d{5,6}")  # a confidence as fpkd writes it, and no rater does
+SURVEY_HEADER = re.compile(r'\{"ImportId":|Open-Ended Response$')
 SUMMARY = re.compile(
     r"((grand |sub ?-?)?totals?|sum|average|mean|count)\b[\s:=\d.,]*(\w+ \d+|rows|turns)?|```\w*", re.IGNORECASE
 )
@@ -37,6 +38,15 @@ def without_summaries(rows: list[tuple[int, Row]], notices: list[str]) -> list[t
     if found and len(found) < len(rows):
         notices.append(f"Skipping {counted(len(found), 'summary row')}, the first on line {min(found)}.")
         return [(line, row) for line, row in rows if line not in found]
+    return rows
+
+
+def without_more_headers(rows: list[tuple[int, Row]], notices: list[str]) -> list[tuple[int, Row]]:
+    """Qualtrics writes the questions and their ids under the header, and SurveyMonkey the kinds of answer."""
+    for count, (line, row) in enumerate(rows[:2], 1):
+        if rows[count:] and any(SURVEY_HEADER.match(cell) for cell in row.values()):
+            notices.append(f"Skipping the survey's header, to line {line}.")
+            return rows[count:]
     return rows
 
 

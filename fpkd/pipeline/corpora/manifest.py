@@ -23,7 +23,13 @@ from fpkd.pipeline.corpora.columns import (
 )
 from fpkd.pipeline.corpora.corpus import Corpus
 from fpkd.pipeline.corpora.formats import HEADERS, read_table
-from fpkd.pipeline.corpora.labels import class_notices, classes_of, drop_own_predictions, without_summaries
+from fpkd.pipeline.corpora.labels import (
+    class_notices,
+    classes_of,
+    drop_own_predictions,
+    without_more_headers,
+    without_summaries,
+)
 from fpkd.pipeline.corpora.tables import Faults, row_of
 from fpkd.pipeline.limits import MAX_TEXT_CHARACTERS
 
@@ -114,7 +120,7 @@ def _prepared(
             return None
         return (checks.fact_of(path, "stated extent", memo) or [0])[0] or 0
 
-    rows = without_summaries(rows, notices)
+    rows = without_summaries(without_more_headers(rows, notices), notices)
     finder = ColumnFinder(rows, str(faults.table), notices, seconds_of)
     finder.find(chosen)
     for _, row in rows:

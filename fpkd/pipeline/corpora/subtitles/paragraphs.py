@@ -21,6 +21,7 @@ FOOTER = re.compile(
     r"Transcribed by (?:https://)?otter\.ai|.{1,100} (?:started|stopped) transcription"
     r"|(?:Meeting|Transcription) ended after \d.{0,20}|This editable transcript was computer generated.*"
 )
+EVENT = re.compile(r"[^\Wa-z][^:!?]{0,100} (?:joined|left) the meeting")  # Teams', after an empty line
 SPELLED_TIME = re.compile(r"(\d+ (hour|minute|second)s?(, |$))+")  # which YouTube adds for screen readers
 TITLE = re.compile(r"[^.,!?]{1,60}")
 FOLDER_TIME = re.compile(r"\d{4}-\d\d-\d\d (\d\d\.\d\d\.\d\d)")
@@ -43,6 +44,9 @@ class Paragraph(NamedTuple):
 def paragraphs(rows: Sequence[str]) -> list[Paragraph]:
     """By the layout that fits more rows. What stands above the first is a title, a date or a summary."""
     rows = ["" if FOOTER.fullmatch(row.strip()) else row.strip() for row in rows]
+    for place in range(1, len(rows)):
+        if not rows[place - 1] and EVENT.fullmatch(rows[place]):
+            rows[place] = ""
     found = max(_under_headings(rows), _after_times(rows), key=lambda found: sum(bool(p.rows) for p in found))
     if found and _ends_in_footer(found, rows):
         found[-1].rows.pop()
