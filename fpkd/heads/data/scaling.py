@@ -1,5 +1,6 @@
 """Standardising features with the statistics of the training turns alone."""
 
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -82,8 +83,11 @@ def standardised_in_chunks(
     origin: Origin, scaler: Scaler, read: Callable[[Indices], Features], turns: Indices
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """For a scaler that projects: the whole features are never in memory."""
-    values, masks = zip(*(standardised(origin, scaler, read(chunk)) for chunk in _chunks(turns)), strict=True)
-    return torch.cat(values), torch.cat(masks)
+    values, mask = all_absent(origin, scaler, len(turns), read(turns[:1]).mask.shape[1])
+    for start, chunk in zip(itertools.count(0, CHUNK_TURNS), _chunks(turns)):
+        rows = slice(start, start + len(chunk))
+        values[rows], mask[rows] = standardised(origin, scaler, read(chunk))
+    return values, mask
 
 
 def standardised_in_place(origin: Origin, scaler: Scaler, features: Features) -> tuple[torch.Tensor, torch.Tensor]:
