@@ -22,7 +22,7 @@ def main() -> None:
     bars = axes.barh(names, [float(row["ratio"]) for row in rows], 0.65, color="#33589e")
     axes.bar_label(bars, [f"{row['ratio']}x" for row in rows], padding=3)
     axes.axvline(1, color="#888", linewidth=1)
-    axes.set_xlabel("times as fast, on two CPU cores")
+    axes.set_xlabel("times as fast, on a CPU")
     axes.invert_yaxis()
     axes.margins(x=0.1)
     axes.spines[["top", "right"]].set_visible(False)
