@@ -17,9 +17,10 @@ from transformers import WhisperForConditionalGeneration
 import fpkd
 from fpkd.core.devices import describe_device
 from fpkd.pipeline.speech import network
-from fpkd.pipeline.speech.activity import MIN_TICKS, TICKS_A_SECOND, windows
+from fpkd.pipeline.speech.activity import MIN_TICKS, TICKS_A_SECOND, Segment, windows
 from fpkd.pipeline.speech.int8 import Int8Linear, has_int8
 from fpkd.pipeline.speech.transcription import Transcriber
+from fpkd.pipeline.speech.whisper import add_segment
 
 WHISPER = "openai/whisper-base"
 RATE = 16000
@@ -190,3 +191,17 @@ def test_extract_fills_empty_text_once_and_forget_removes_it(speech, tiny_paper,
     fpkd.cache_forget(speaker="Anna", delete=True)
     kept = "".join(path.read_text() for path in Path("fpkd-cache/transcripts").iterdir())
     assert ("talking" in kept, "sitting" in kept) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("start", "text", "spans"),
+    [
+        (100, "the door.", [(0, 130)]),
+        (100, "The dog.", [(0, 100), (100, 130)]),
+        (110, "the door.", [(0, 100), (110, 130)]),
+    ],
+)
+def test_last_words_that_are_heard_again_lengthen_their_sentence(start, text, spans):
+    said = [Segment((0, 100), "Wait by the door.", "English")]
+    add_segment(said, Segment((start, 130), text, "English"), 100)
+    assert [segment.span for segment in said] == spans

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -106,7 +107,7 @@ class Whisper:
         for (start, end), text in segments[:-1] if tries_again else segments:
             reached = min(stop, first + end)
             if any(map(str.isalnum, text)) and (span := trimmed(heard.active, first + start, reached)):
-                heard.said.append(Segment(span, text, LANGUAGES[decoded.language].title()))
+                add_segment(heard.said, Segment(span, text, LANGUAGES[decoded.language].title()), first)
         if reached > first:
             return [(reached, stop)] if heard.active[reached:stop].sum() > MIN_LEFT_TICKS else []
         if tries_again:
@@ -120,3 +121,16 @@ class Whisper:
         for before, words, after in zip(runs[::2], runs[1::2], [*runs[2::2], [zero + ticks]], strict=False):
             if text := self.tokenizer.decode(words, skip_special_tokens=True, clean_up_tokenization_spaces=False):
                 yield (before[-1] - zero, after[0] - zero), text.strip()
+
+
+def add_segment(said: list[Segment], new: Segment, window_start: int) -> None:
+    """Where Whisper ended a sentence too early, the window that follows holds its last words again."""
+
+    def words(segment: Segment) -> list[str]:
+        return re.findall(r"\w+", segment.text.casefold())
+
+    for place in (place for place, earlier in enumerate(said) if earlier.span[1] == window_start == new.span[0]):
+        if words(said[place])[1:][-len(words(new)) :] == words(new):
+            said[place] = said[place]._replace(span=(said[place].span[0], new.span[1]))
+            return
+    said.append(new)
