@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 import soundfile
 from support.caches import make
@@ -252,3 +253,12 @@ def test_predictions_cut_down_to_their_confidence_are_no_labels():
 def test_a_surveys_further_header_rows_are_no_turns(more):
     turns = read("PROLIFIC_PID,text,emotion", *more, "5f1,The bus was late.,anger", "5f2,We won.,joy").turns
     assert [(turn.speaker, turn.label) for turn in turns] == [("5f1", "anger"), ("5f2", "joy")]
+
+
+def test_a_column_of_recordings_is_found_under_any_name():
+    soundfile.write("long.wav", np.random.default_rng(0).normal(0, 0.1, 160_000), 16_000)
+    turns = read("Begin Time (s),End Time (s),Begin File,text", "0,4.5,long.wav,Hi.", "5,9.5,long.wav,No.").turns
+    assert [(Path(t.audio.path).name, t.audio.start, t.audio.end) for t in turns] == [
+        ("long.wav", 0, 4.5),
+        ("long.wav", 5, 9.5),
+    ]

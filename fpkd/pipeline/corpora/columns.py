@@ -218,8 +218,9 @@ class ColumnFinder:
 
     def _find_media(self) -> None:
         candidates: dict[str, list[str]] = {"audio": [], "video": []}
-        for header in (*self._named("audio"), *self._named("video"), *self._named("media")):
-            cells, ours = self._filled(header), may_mean(header)
+        named = [*self._named("audio"), *self._named("video"), *self._named("media")]
+        for header in named or filter(self._holds_recordings, self._spare()):
+            cells, ours = self._filled(header), may_mean(header) or "media"
             endings = {os.path.splitext(cell)[1].lower() for cell in cells}
             if not endings or not endings <= MEDIA_SUFFIXES:
                 continue
@@ -235,6 +236,12 @@ class ColumnFinder:
         for ours, headers in candidates.items():  # a file's bare name often stands beside its path
             present = [header for header in headers if self._seconds_of(self._filled(header)[0]) is not None]
             self._take_only(ours, present or headers)
+
+    def _holds_recordings(self, header: str) -> bool:
+        """Under a name that says nothing of it, such as Raven's Begin File."""
+        cell = next((row[header] for _, row in self._rows if row.get(header)), "")
+        is_media = not may_mean(header) and os.path.splitext(cell)[1].lower() in MEDIA_SUFFIXES
+        return is_media and self._seconds_of(cell) is not None
 
     def _find_times(self) -> None:
         files = [row.get("audio") or row.get("video", "") for _, row in self._rows]
